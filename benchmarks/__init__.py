@@ -1,0 +1,1 @@
+"""probrec beside its peers. Run `python -m benchmarks [NAME ...]`."""

@@ -1,0 +1,77 @@
+"""What the benchmarks share: fresh processes, timing, data and scoring."""
+
+import multiprocessing
+import os
+import platform
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from importlib.util import find_spec
+
+import numpy as np
+import scipy.sparse as sp
+
+import probrec as pr
+
+SEEDS = (1, 2, 3)
+
+
+def in_new_process(function, *arguments):
+    """So that nothing is compiled or cached beforehand."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def describe_machine():
+    import jax
+
+    device = jax.devices()[0].device_kind
+    return f"{device}, {os.cpu_count()} cores, Python {platform.python_version()}, JAX {jax.__version__}"
+
+
+def installed(package):
+    if not find_spec(package):
+        print(f"{package} is not installed, so it is left out.")
+    return bool(find_spec(package))
+
+
+def timed(function, *arguments, **options):
+    start = time.perf_counter()
+    result = function(*arguments, **options)
+    return time.perf_counter() - start, result
+
+
+def median_seconds(function, repeats=9):
+    function()
+    return float(np.median([timed(function)[0] for _ in range(repeats)]))
+
+
+def public_split(name, seed=0):
+    """Every pair counts 1, and a row trains with probability 0.8."""
+    return pr.split(pr.datasets.load(name).binary(), seed=seed)
+
+
+def ndcg(fit, test):
+    return pr.evaluate(fit, test, metrics="ndcg")["ndcg@10"]
+
+
+def ndcg_of_factors(user_factors, item_factors, train, test):
+    """A peer's factors, ranked and scored by the same code as ours."""
+    from probrec.serving.scorers import FactorScorer
+
+    sized = [
+        np.pad(np.asarray(factors, np.float32), ((0, size - len(factors)), (0, 0)))
+        for factors, size in ((user_factors, train.n_users), (item_factors, train.n_items))
+    ]
+    return ndcg(replace(pr.fit(pr.models.Popular(), train), scorer=FactorScorer(*sized)), test)
+
+
+def simulated_log(users, items, pairs):
+    """Exactly `pairs` distinct pairs, with log-normal activity and popularity, in 50 taste groups."""
+    rng, groups = np.random.default_rng(0), 50
+    activity, popularity = rng.lognormal(0, 1, users), rng.lognormal(0, 1.2, items // groups)
+    user = rng.choice(users, 2 * pairs, p=activity / activity.sum())
+    group = (user + rng.geometric(0.15, len(user))) % groups
+    item = rng.choice(len(popularity), len(user), p=popularity / popularity.sum()) * groups + group
+    keys = rng.choice(np.unique(user * items + item), pairs, replace=False)
+    return sp.csr_array((np.ones(pairs, np.float32), np.divmod(keys, items)), shape=(users, items))

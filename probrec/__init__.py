@@ -1,0 +1,36 @@
+"""Probabilistic recommenders, declared in NumPyro and fitted fast in JAX."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# JAX and pandas take seconds to import, so each name loads on first use.
+_HOMES = {
+    "Fit": "api.result",
+    "InputError": "errors",
+    "Interactions": "data.interactions",
+    "NumericalError": "errors",
+    "PoissonFactorization": "models.poisson",
+    "evaluate": "api.evaluating",
+    "fit": "api.fitting",
+    "jit": "sparse.compiler",
+    "kfold": "data.splits",
+    "load": "api.result",
+    "read": "data.reading",
+    "split": "data.splits",
+}
+_SUBMODULES = {"datasets": "datasets", "metrics": "evaluation.metrics", "models": "models"}
+__all__ = [*_HOMES, *_SUBMODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"probrec.{_SUBMODULES[name]}")
+    if name in _HOMES:
+        return getattr(import_module(f"probrec.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'probrec' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,3 @@
+from probrec.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""The public functions: the only layer that joins data, models, engines and serving."""

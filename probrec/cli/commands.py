@@ -1,0 +1,158 @@
+"""One function a command. Results go to standard output, and remarks to standard error."""
+
+import json
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Iterable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import probrec as pr
+from probrec.cli.demo import run_demo
+from probrec.data.interactions import Interactions
+from probrec.data.tables import load_table, read_ids, write_csv, write_table
+from probrec.errors import InputError, check_choice
+from probrec.files import check_destination
+
+
+def demo(arguments: Namespace) -> None:
+    run_demo(arguments.name)
+
+
+def models(arguments: Namespace) -> None:
+    for name, model in pr.models.MODELS.items():
+        print(f"{name:10}{model.__doc__.splitlines()[0]}")
+        for setting in fields(model):
+            default = "(from the data)" if setting.default is None else json.dumps(setting.default)
+            print(f"{'':12}{setting.name}={default}")
+
+
+def split(arguments: Namespace) -> None:
+    names = Path(arguments.train), Path(arguments.test)
+    paths = [names]
+    if arguments.folds is not None:
+        if arguments.by != "random":
+            raise InputError("--folds splits at random, so it cannot go with --by.")
+        paths = [tuple(p.with_stem(f"{p.stem}-{n + 1}") for p in names) for n in range(arguments.folds)]  # type: ignore[misc]
+    _check_outputs([path for pair in paths for path in pair], [arguments.data])
+    data = _read(arguments.data, arguments)
+    if arguments.folds is None:
+        options = {"by": arguments.by, "seed": arguments.seed, "time_format": arguments.time_format}
+        splits = [pr.split(data, arguments.test_size, **options)]
+    else:
+        splits = pr.kfold(data, arguments.folds, seed=arguments.seed)
+    for parts, pair in zip(splits, paths, strict=True):
+        for part, path in zip(parts, pair, strict=True):
+            write_table([part.to_frame()], path)
+            _remark(f"Wrote {len(part):,} rows to {path}.")
+
+
+def fit(arguments: Namespace) -> None:
+    _check_outputs([arguments.output], [arguments.data, arguments.validation])
+    model = _model(arguments.model, arguments.set or [])
+    data = _read(arguments.data, arguments)
+    validation = None if arguments.validation is None else _read(arguments.validation, arguments)
+    start = time.perf_counter()
+    options = _pick(arguments, "method", "chains", "steps", "dropout", "seed")
+    result = pr.fit(model, data, validation=validation, **options)
+    _remark(f"Fitted {result.training} ({time.perf_counter() - start:.1f} s).")
+    result.save(arguments.output)
+    _remark(f"Saved {arguments.output}.")
+
+
+def recommend(arguments: Namespace) -> None:
+    result = _load(arguments, arguments.candidates, arguments.exclude)
+    users = arguments.users and result.users.cast(arguments.users)
+    item_files = _pick(arguments, "candidates", "exclude").items()
+    items = {
+        name: result.items.cast(read_ids(path, "item", arguments.encoding))
+        for name, path in item_files
+        if path
+    }
+    _emit(
+        result.recommend_in_chunks(users, arguments.n, include_seen=arguments.include_seen, **items),
+        arguments,
+    )
+
+
+def predict(arguments: Namespace) -> None:
+    result = _load(arguments, arguments.pairs)
+    wanted = _pick(arguments, "user", "item") | {"value": None, "time": None}
+    table = load_table(arguments.pairs, wanted, arguments.encoding).frame
+    if arguments.skip_unknown:
+        known = (result.users.match(table["user"]) >= 0) & (result.items.match(table["item"]) >= 0)
+        _remark(f"Left out {(~known).sum():,} pairs with an unknown id.")
+        table = table[known]
+    pairs = pd.DataFrame({"user": result.users.cast(table["user"]), "item": result.items.cast(table["item"])})
+    _emit([result.predict(pairs)], arguments)
+
+
+def similar(arguments: Namespace) -> None:
+    result = _load(arguments)
+    _emit([result.similar_items(result.items.cast(arguments.items), arguments.n)], arguments)
+
+
+def factors(arguments: Namespace) -> None:
+    _emit([_load(arguments).top_items(arguments.n)], arguments)
+
+
+def evaluate(arguments: Namespace) -> None:
+    result = _load(arguments, arguments.test)
+    options = _pick(arguments, "k", "metrics", "include_seen")
+    scores = pr.evaluate(result, _read(arguments.test, arguments), **options)
+    values = pd.Series([round(score, 6) for score in scores.values()], dtype=object)
+    _emit([pd.DataFrame({"metric": list(scores), "value": values})], arguments)
+
+
+def _pick(arguments: Namespace, *names: str) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in names if name in arguments}
+
+
+def _remark(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def _read(path: str, arguments: Namespace) -> Interactions:
+    options = _pick(arguments, "user", "item", "value", "time", "feedback", "returns", "missing", "encoding")
+    data = pr.read(path, **options)
+    _remark(f"Read {path}: {data.summary()}.")
+    return data.binary() if arguments.binary else data
+
+
+def _model(name: str, assignments: list[str]) -> Any:
+    check_choice("model", name, pr.models.MODELS)
+    model, settings = pr.models.MODELS[name], {}
+    for assignment in assignments:
+        setting, _, text = assignment.partition("=")
+        check_choice(f"{name} setting", setting, [known.name for known in fields(model)])
+        try:
+            settings[setting] = json.loads(text.lower())
+        except ValueError:
+            settings[setting] = text
+    return model(**settings)
+
+
+def _load(arguments: Namespace, *other_inputs: str | None) -> Any:
+    _check_outputs([arguments.output] if arguments.output else [], [arguments.file, *other_inputs])
+    return pr.load(arguments.file)
+
+
+def _check_outputs(outputs: Iterable[str | Path], inputs: Iterable[str | None]) -> None:
+    """Before any work: each output can be written, and would replace no input and no other output."""
+    taken = {Path(path).resolve() for path in inputs if path}
+    for output in outputs:
+        check_destination(output)
+        if Path(output).resolve() in taken:
+            raise InputError(f"Will not write {output}: this command also reads or writes that file.")
+        taken.add(Path(output).resolve())
+
+
+def _emit(chunks: Iterable[pd.DataFrame], arguments: Namespace) -> None:
+    if arguments.output:
+        write_table(chunks, arguments.output)
+    else:
+        write_csv(chunks, sys.stdout.buffer)

@@ -1,0 +1,136 @@
+"""The commands and their flags. It imports nothing heavy, so that --help is instant."""
+
+from argparse import SUPPRESS, ArgumentParser
+
+from probrec import __version__
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        prog="probrec", description="Probabilistic recommenders: from a log to ranked lists."
+    )
+    parser.add_argument("--version", action="version", version=f"probrec {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(
+        name: str, summary: str, *, uses_model: bool = False, prints_table: bool = False
+    ) -> ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary)
+        if uses_model:
+            sub.add_argument("file", metavar="FILE", help="a model written by probrec fit")
+        if prints_table:
+            sub.add_argument(
+                "-o", "--output", metavar="OUT", help="a .csv, .tsv or .parquet file (default: print CSV)"
+            )
+        return sub
+
+    demo = command("demo", "Fit a simulated shop or a public set, and show lists and scores.")
+    demo.add_argument("name", nargs="?", metavar="NAME", help="a public set, such as ml-100k")
+
+    command("models", "List the models and their settings.")
+
+    split = command("split", "Split a file of interactions into a training and a test file.")
+    split.add_argument("data", metavar="DATA", help="a CSV, TSV, :: or Parquet file")
+    split.add_argument("--train", required=True, metavar="OUT")
+    split.add_argument("--test", required=True, metavar="OUT")
+    split.add_argument("--test-size", type=float, default=0.2, metavar="P", help="(default: 0.2)")
+    split.add_argument("--by", choices=["random", "user", "time"], default="random", help="(default: random)")
+    split.add_argument(
+        "--folds", type=int, metavar="N", help="write N folds, as train-1.csv, test-1.csv and so on"
+    )
+    split.add_argument(
+        "--time-format", metavar="PATTERN", help="such as %%d/%%m/%%Y, if the spelling is ambiguous"
+    )
+    split.add_argument("--seed", type=int, default=0, metavar="N")
+    _add_reading(split)
+
+    fit = command("fit", "Fit a model to a file of interactions, and save it.")
+    fit.add_argument("data", metavar="DATA", help="a CSV, TSV, :: or Parquet file")
+    fit.add_argument("-o", "--output", required=True, metavar="FILE", help="where to save the model")
+    fit.add_argument("--model", default="hpf", metavar="NAME", help="see probrec models (default: hpf)")
+    _add_list(fit, "--set", "NAME=VALUE", "the model's settings, such as factors=50")
+    fit.add_argument("--method", metavar="M", help="the engine: cavi")
+    fit.add_argument(
+        "--chains", type=int, metavar="N", help="starts to average (default: 8, fewer on large data)"
+    )
+    fit.add_argument("--steps", type=int, metavar="N", help="(default: until convergence)")
+    fit.add_argument(
+        "--dropout", type=float, default=0.0, metavar="P", help="the share of rows that a step omits"
+    )
+    fit.add_argument("--validation", metavar="FILE", help="held-out rows to stop by")
+    fit.add_argument("--seed", type=int, default=0, metavar="N")
+    _add_reading(fit)
+
+    recommend = command("recommend", "List the best items for each user.", uses_model=True, prints_table=True)
+    _add_length(recommend)
+    _add_list(recommend, "--for", "ID", "these users only", dest="users")
+    recommend.add_argument("--candidates", metavar="FILE", help="the only items to list, one id a line")
+    recommend.add_argument("--exclude", metavar="FILE", help="items never to list, one id a line")
+    _add_include_seen(recommend)
+    _add_encoding(recommend)
+
+    predict = command(
+        "predict", "Give the expected value of (user, item) pairs.", uses_model=True, prints_table=True
+    )
+    predict.add_argument("pairs", metavar="PAIRS", help="a file with a user and an item column")
+    predict.add_argument("--skip-unknown", action="store_true", help="leave out pairs with an unknown id")
+    _add_columns(predict, "user", "item")
+
+    similar = command(
+        "similar", "List the items most like the given ones.", uses_model=True, prints_table=True
+    )
+    similar.add_argument("items", nargs="+", metavar="ITEM")
+    _add_length(similar)
+
+    _add_length(command("factors", "List the top items of each factor.", uses_model=True, prints_table=True))
+
+    evaluate = command("evaluate", "Score a model on held-out rows.", uses_model=True, prints_table=True)
+    evaluate.add_argument("test", metavar="TEST", help="a file of held-out interactions")
+    evaluate.add_argument("-k", type=int, default=10, help="the length of the lists (default: 10)")
+    evaluate.add_argument("--metrics", nargs="+", default=SUPPRESS, metavar="NAME", help="(default: all)")
+    _add_include_seen(evaluate)
+    _add_reading(evaluate)
+    return parser
+
+
+def _add_list(parser: ArgumentParser, flag: str, metavar: str, summary: str, dest: str | None = None) -> None:
+    parser.add_argument(flag, nargs="+", action="extend", metavar=metavar, help=summary, dest=dest)
+
+
+def _add_length(parser: ArgumentParser) -> None:
+    parser.add_argument("-n", type=int, default=10, help="the length of a list (default: 10)")
+
+
+def _add_include_seen(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--include-seen", action="store_true", help="let lists repeat a user's training items"
+    )
+
+
+def _add_encoding(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--encoding", metavar="NAME", help="of text that is not UTF-8 or UTF-16, such as cp1252"
+    )
+
+
+def _add_columns(parser: ArgumentParser, *roles: str) -> None:
+    for role in roles:
+        parser.add_argument(
+            f"--{role}",
+            type=lambda text: int(text) if text.isdecimal() else text,
+            metavar="COL",
+            help=f"the {role} column, by name or by position from 0",
+        )
+    _add_encoding(parser)
+
+
+def _add_reading(parser: ArgumentParser) -> None:
+    _add_columns(parser, "user", "item", "value", "time")
+    parser.add_argument("--binary", action="store_true", help="count each pair once, whatever its value")
+    parser.add_argument(
+        "--feedback", choices=["counts", "ratings"], help="repeats add up, or the last one stands"
+    )
+    parser.add_argument(
+        "--returns", choices=["error", "drop", "net"], default="error", help="negative values"
+    )
+    parser.add_argument("--missing", choices=["error", "drop"], default="error", help="blank ids and values")

@@ -1,0 +1,1 @@
+"""Interactions with raw ids: reading, splitting, writing, and ready-made data sets."""

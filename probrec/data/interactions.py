@@ -1,0 +1,151 @@
+"""Who used what: the one data type that models are fitted to and scored on."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from probrec.data.vocabulary import Vocabulary
+from probrec.errors import InputError, check_choice
+
+if TYPE_CHECKING:
+    from probrec.sparse.counts import ModelData, SparseCounts
+
+FEEDBACK = ("counts", "ratings")
+LARGEST_VALUE = 1e12
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Interactions:
+    """Rows of (user, item, value, time), in their original order.
+
+    Rows may repeat a pair. `matrix` merges them: counts add up, and of ratings the last row stands.
+    """
+
+    users: Vocabulary
+    items: Vocabulary
+    user_index: np.ndarray
+    item_index: np.ndarray
+    values: np.ndarray
+    times: pd.Series | None = None
+    feedback: str = "counts"
+    titles: pd.Series | None = None
+    notes: tuple[str, ...] = field(default=())
+
+    def __post_init__(self) -> None:
+        check_choice("feedback", self.feedback, FEEDBACK)
+        bad = ~((self.values >= 0) & (self.values <= LARGEST_VALUE))
+        if bad.any():
+            row = bad.argmax()
+            (user,), (item,) = self.users.ids[self.user_index[[row]]], self.items.ids[self.item_index[[row]]]
+            raise InputError(
+                f"User {user!r}, item {item!r} has the value {self.values[row]:g}. "
+                f"Values must be numbers from 0 to {LARGEST_VALUE:g}: not negative, NaN or infinite."
+            )
+
+    @classmethod
+    def from_sparse(
+        cls,
+        matrix: Any,
+        *,
+        users: Iterable[Any] | None = None,
+        items: Iterable[Any] | None = None,
+        feedback: str = "counts",
+    ) -> "Interactions":
+        """From a users × items matrix. Without ids, rows and columns are numbered from 0."""
+        entries = sp.coo_array(matrix)
+        if entries.ndim != 2:
+            raise InputError(f"Expected a users × items matrix, not the shape {entries.shape}.")
+        user_ids = Vocabulary(range(entries.shape[0]) if users is None else users, "user")
+        item_ids = Vocabulary(range(entries.shape[1]) if items is None else items, "item")
+        if (len(user_ids), len(item_ids)) != entries.shape:
+            raise InputError(
+                f"{len(user_ids)} user ids and {len(item_ids)} item ids do not fit the shape {entries.shape}."
+            )
+        rows, columns = entries.row.astype(np.int32), entries.col.astype(np.int32)
+        return cls(user_ids, item_ids, rows, columns, entries.data.astype(np.float32), feedback=feedback)
+
+    @property
+    def n_users(self) -> int:
+        return len(self.users)
+
+    @property
+    def n_items(self) -> int:
+        return len(self.items)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @cached_property
+    def total(self) -> float:
+        return float(self.matrix.data.sum(dtype=np.float64))
+
+    @cached_property
+    def matrix(self) -> sp.csr_array:
+        """Users × items, one entry a pair. A count of zero is no entry; a rating of zero is one."""
+        if self.feedback == "ratings":
+            keep = ~pd.Index(self.pair_keys()).duplicated(keep="last")
+        else:
+            keep = self.values > 0
+        pairs = self.user_index[keep], self.item_index[keep]
+        return sp.csr_array((self.values[keep], pairs), shape=(self.n_users, self.n_items))
+
+    @cached_property
+    def counts(self) -> "SparseCounts":
+        """The matrix on the device, for `obs=` in a NumPyro model."""
+        from probrec.sparse.counts import SparseCounts
+
+        return SparseCounts.from_scipy(self.matrix)
+
+    def without_counts(self) -> "ModelData":
+        """The same sizes with nothing observed, so that a model simulates its counts."""
+        from probrec.sparse.counts import ModelData
+
+        return ModelData(None, self.n_users, self.n_items, self.total)
+
+    def pair_keys(self) -> np.ndarray:
+        """One number for each row, equal where two rows name the same pair."""
+        return self.user_index.astype(np.int64) * self.n_items + self.item_index
+
+    def select(self, rows: np.ndarray) -> "Interactions":
+        """The rows picked by a mask or by positions. Every id keeps its index."""
+        return replace(
+            self,
+            user_index=self.user_index[rows],
+            item_index=self.item_index[rows],
+            values=self.values[rows],
+            times=None if self.times is None else self.times.iloc[rows].reset_index(drop=True),
+            notes=(),
+        )
+
+    def binary(self) -> "Interactions":
+        """Each pair once, at its first row, with a count of 1."""
+        used = self if self.feedback == "ratings" else self.select(self.values > 0)
+        first = used.select(~pd.Index(used.pair_keys()).duplicated())
+        return replace(first, values=np.ones(len(first), np.float32), feedback="counts", notes=self.notes)
+
+    def to_frame(self) -> pd.DataFrame:
+        columns = {
+            "user": self.users.ids[self.user_index],
+            "item": self.items.ids[self.item_index],
+            "value": self.values,
+        }
+        return pd.DataFrame(columns if self.times is None else {**columns, "time": self.times})
+
+    def summary(self) -> str:
+        """What was read, merged and left out."""
+        parts = [f"{len(self):,} rows", f"{self.n_users:,} users", f"{self.n_items:,} items"]
+        zeros = 0 if self.feedback == "ratings" else np.count_nonzero(self.values == 0)
+        if zeros:
+            parts.append(f"{zeros:,} rows with a count of 0 ignored")
+        if repeats := len(self) - zeros - self.matrix.nnz:
+            how = "the last rating stands" if self.feedback == "ratings" else "counts added"
+            parts.append(f"{repeats:,} repeated pairs merged ({how})")
+        return ", ".join([*parts, *self.notes])
+
+    def __repr__(self) -> str:
+        return f"Interactions({self.summary()})"

@@ -1,0 +1,164 @@
+"""Public data sets: where each lives, and how its archive is laid out."""
+
+import io
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path, PurePosixPath
+from zipfile import BadZipFile, ZipFile, is_zipfile
+
+import numpy as np
+import pandas as pd
+
+from probrec.data.interactions import Interactions
+from probrec.data.reading import read
+from probrec.errors import InputError, check_choice
+
+
+class Archive:
+    """A zip file whose members are found by their own name, whatever folder holds them."""
+
+    def __init__(self, archive: ZipFile) -> None:
+        self._archive = archive
+        self._members = {PurePosixPath(member).name: member for member in archive.namelist()}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._members
+
+    def __getitem__(self, name: str) -> bytes:
+        if name not in self:
+            raise InputError(f"{self._archive.filename} holds no {name}.")
+        return self._archive.read(self._members[name])
+
+    def lines(self, name: str) -> list[str]:
+        return [line.decode("latin-1") for line in self[name].splitlines()]
+
+
+@dataclass(frozen=True)
+class Source:
+    credit: str
+    url: str | None
+    read: Callable[[Archive], Interactions] | None
+    checksum: str | None = None
+
+
+def _titled(data: Interactions, titles: dict[str, str]) -> Interactions:
+    return replace(data, titles=pd.Series(titles).reindex(data.items.ids, fill_value=""))
+
+
+def _movielens(ratings: str, movies: str, separator: str, archive: Archive) -> Interactions:
+    fields = (line.split(separator) for line in archive.lines(movies))
+    return _titled(read(archive[ratings], feedback="ratings"), {movie: title for movie, title, *_ in fields})
+
+
+def _movielens_latest(archive: Archive) -> Interactions:
+    movies = pd.read_csv(io.BytesIO(archive["movies.csv"]), dtype=str, index_col="movieId")
+    data = read(archive["ratings.csv"], item="movieId", value="rating", time="timestamp")
+    return _titled(data, movies["title"].rename(index=str).to_dict())
+
+
+def _item_lists(lines: list[str]) -> Interactions:
+    """Line n holds one leading number, and then the items of user n."""
+    lists = [line.split()[1:] for line in lines]
+    users = np.repeat(np.arange(len(lists)), [len(items) for items in lists]).astype(str)
+    rows = pd.DataFrame({"user": users, "item": [item for items in lists for item in items], "value": 1})
+    return read(rows)
+
+
+def _citeulike_a(archive: Archive) -> Interactions:
+    if "raw-data.csv" in archive:
+        titles = pd.read_csv(io.BytesIO(archive["raw-data.csv"]), encoding="latin-1")["raw.title"].tolist()
+    else:
+        titles = archive.lines("citeutitles.txt")
+    return _titled(_item_lists(archive.lines("users.dat")), {str(n): title for n, title in enumerate(titles)})
+
+
+def _gowalla(archive: Archive) -> Interactions:
+    parts = [_item_lists(archive.lines(name)).to_frame() for name in ("train.txt", "test.txt")]
+    return read(pd.concat(parts))
+
+
+def _depaulmovie(archive: Archive) -> Interactions:
+    return replace(read(archive["ratings.txt"], value="rating"), times=None)  # its Time is weekday or weekend
+
+
+def _incarmusic(archive: Archive) -> Interactions:
+    try:
+        return read(pd.read_excel(io.BytesIO(archive["Data_InCarMusic.xlsx"]), dtype=str), value="rating")
+    except ImportError:
+        raise InputError("InCarMusic is a workbook. To read it: pip install openpyxl") from None
+
+
+_GROUPLENS = "https://files.grouplens.org/datasets/movielens"
+_CITEULIKE = "https://github.com/js05212/citeulike-{}/archive/refs/heads/master.zip"
+_CARSKIT = "https://github.com/irecsys/CARSKit/raw/master/context-aware_data_sets"
+
+SOURCES = {
+    "ml-100k": Source(
+        "GroupLens",
+        f"{_GROUPLENS}/ml-100k.zip",
+        partial(_movielens, "u.data", "u.item", "|"),
+        "md5:0e33842e24a9c977be4e0107933c0723",
+    ),
+    "ml-1m": Source(
+        "GroupLens",
+        f"{_GROUPLENS}/ml-1m.zip",
+        partial(_movielens, "ratings.dat", "movies.dat", "::"),
+        "md5:c4d9eecfca2ab87c1945afe126590906",
+    ),
+    "ml-latest-small": Source("GroupLens", f"{_GROUPLENS}/ml-latest-small.zip", _movielens_latest),
+    "filmtrust": Source(
+        "Guo, Zhang and Yorke-Smith 2013",
+        "https://www.librec.net/datasets/filmtrust.zip",
+        lambda archive: read(archive["ratings.txt"], feedback="ratings"),
+    ),
+    "citeulike-a": Source("Wang, Chen and Li 2013", _CITEULIKE.format("a"), _citeulike_a),
+    "citeulike-t": Source(
+        "Wang, Chen and Li 2013",
+        _CITEULIKE.format("t"),
+        lambda archive: _item_lists(archive.lines("users.dat")),
+    ),
+    "depaulmovie": Source(
+        "Zheng, Mobasher and Burke 2015", f"{_CARSKIT}/Movie_DePaulMovie.zip", _depaulmovie
+    ),
+    "incarmusic": Source("Baltrunas et al. 2011", f"{_CARSKIT}/Music_InCarMusic.zip", _incarmusic),
+    "gowalla": Source("SNAP, as prepared for LightGCN", None, _gowalla),
+    "glove.6B": Source("Pennington et al. 2014", "https://nlp.stanford.edu/data/glove.6B.zip", None),
+}
+
+
+def fetch(name: str) -> Path:
+    """The path of a set's archive: NAME.zip in the folder `PROBREC_DATA`, or else a cached download."""
+    check_choice("data set", name, SOURCES)
+    source, folder = SOURCES[name], os.environ.get("PROBREC_DATA")
+    if folder and (local := Path(folder, f"{name}.zip")).is_file():
+        return local
+    by_hand = f"Put {name}.zip in a folder, and name that folder in PROBREC_DATA."
+    if source.url is None:
+        raise InputError(f"{name} has no download address. {by_hand}")
+
+    import pooch
+
+    def download(url: str, draft: str, cache: object) -> None:
+        pooch.HTTPDownloader(timeout=30)(url, draft, cache)
+        if not is_zipfile(draft):  # an error page must not enter the cache
+            raise ValueError("the answer is not a zip file")
+
+    cache = os.environ.get("PROBREC_CACHE") or pooch.os_cache("probrec")
+    try:
+        return Path(pooch.retrieve(source.url, source.checksum, f"{name}.zip", cache, downloader=download))
+    except (OSError, ValueError) as error:
+        raise InputError(f"Could not download {source.url}: {error}\n{by_hand}") from None
+
+
+def load(name: str) -> Interactions:
+    """A public set's rows in file order, with ids as text, and with titles where it has them."""
+    check_choice("data set", name, [known for known, source in SOURCES.items() if source.read])
+    path, reader = fetch(name), SOURCES[name].read
+    assert reader is not None
+    try:
+        with ZipFile(path) as archive:
+            return reader(Archive(archive))
+    except BadZipFile as error:
+        raise InputError(f"{path} is damaged: {error}") from None

@@ -1,0 +1,69 @@
+"""Training and test parts. Every row lands in exactly one, and both keep all the ids."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from probrec.data.interactions import Interactions
+from probrec.data.times import instants
+from probrec.errors import InputError, check_choice, check_count, check_positive, check_share
+
+Split = tuple[Interactions, Interactions]
+
+
+def split(
+    data: Interactions,
+    test_size: float = 0.2,
+    *,
+    by: str = "random",
+    seed: int = 0,
+    time_format: str | None = None,
+) -> Split:
+    """Split rows into (train, test).
+
+    Args:
+        by: "random" sends each row to the test part with probability `test_size`. "user" sends that
+            share of each user's rows, and leaves each user at least one. "time" sends the latest rows,
+            and keeps rows of one instant together.
+        time_format: A `strptime` pattern, for times whose spelling is ambiguous.
+    """
+    check_choice("split", by, ("random", "user", "time"))
+    check_positive("test_size", test_size)
+    check_share("test_size", test_size)
+    check_count("seed", seed, least=0)
+    if by == "time":
+        return _parts(data, _latest(instants(data.times, time_format), test_size))
+    draws = np.random.default_rng(seed).random(len(data))
+    return _parts(
+        data, _share_of_each(data.user_index, draws, test_size) if by == "user" else draws >= 1 - test_size
+    )
+
+
+def kfold(data: Interactions, folds: int = 5, *, seed: int = 0) -> Iterator[Split]:
+    """(train, test) for each fold; the test parts are of equal size and cover every row once."""
+    check_count("folds", folds, least=2)
+    check_count("seed", seed, least=0)
+    if folds > len(data):
+        raise InputError(f"Cannot make {folds} folds of {len(data)} rows.")
+    fold_of_row = np.random.default_rng(seed).permutation(len(data)) % folds
+    return (_parts(data, fold_of_row == fold) for fold in range(folds))
+
+
+def _parts(data: Interactions, in_test: np.ndarray) -> Split:
+    return data.select(~in_test), data.select(in_test)
+
+
+def _share_of_each(user_index: np.ndarray, draws: np.ndarray, share: float) -> np.ndarray:
+    sizes = np.bincount(user_index)
+    order = np.lexsort((draws, user_index))
+    rank = np.empty(len(order), np.int64)
+    rank[order] = np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return rank < np.minimum(np.floor(share * sizes + 0.5), sizes - 1)[user_index]
+
+
+def _latest(times: np.ndarray, share: float) -> np.ndarray:
+    distinct, sizes = np.unique(times, return_counts=True)
+    if len(distinct) < 2:
+        raise InputError("Cannot split by time: all rows have the same time.")
+    later = len(times) - np.cumsum(sizes[:-1])
+    return times > distinct[np.abs(later - share * len(times)).argmin()]

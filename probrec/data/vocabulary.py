@@ -1,0 +1,81 @@
+"""The mapping between raw ids and indices."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probrec.errors import InputError
+
+_SHOWN = 5
+
+
+class Vocabulary:
+    """Distinct raw ids, all integers or all text. An id's index is its position."""
+
+    def __init__(self, ids: Iterable[Any], role: str) -> None:
+        self.ids = _one_type(pd.Index(ids, tupleize_cols=False))
+        self.role = role
+        if self.ids.has_duplicates:
+            raise InputError(f"The {role} id {self.ids[self.ids.duplicated()].tolist()[0]!r} appears twice.")
+
+    @classmethod
+    def encode(cls, column: pd.Series, role: str) -> tuple["Vocabulary", np.ndarray]:
+        """The column's ids in order of first appearance, and each row's index."""
+        codes, distinct = pd.factorize(column)
+        merged, ids = pd.factorize(_one_type(distinct))
+        return cls(ids, role), merged.astype(np.int32)[codes]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __repr__(self) -> str:
+        return f"Vocabulary({len(self):,} {self.role}s)"
+
+    def indices(self, ids: Any) -> np.ndarray:
+        """The indices of one id or many. An unknown id is an error."""
+        wanted = as_index(ids)
+        found = self.ids.get_indexer(wanted)
+        if (found < 0).any():
+            raise InputError(self._describe_unknown(wanted[found < 0].unique()))
+        return found
+
+    def match(self, ids: Any) -> np.ndarray:
+        """Indices by spelling, so that 17 meets "17"; −1 where there is none."""
+        return self.ids.astype(str).get_indexer(_one_type(as_index(ids)).astype(str))
+
+    def cast(self, ids: Any) -> pd.Index:
+        """Ids that came as text, in this vocabulary's own type. An unknown id is an error."""
+        wanted = as_index(ids)
+        found = self.match(wanted)
+        if (found < 0).any():
+            raise InputError(self._describe_unknown(wanted[found < 0].unique()))
+        return self.ids[found]
+
+    def _describe_unknown(self, unknown: pd.Index) -> str:
+        message = f"Unknown {self.role} id " + ", ".join(map(repr, unknown[:_SHOWN].tolist()))
+        message += f" and {len(unknown) - _SHOWN:,} more." if len(unknown) > _SHOWN else "."
+        (twin,) = self.match(unknown[:1])
+        if twin >= 0:
+            (known,) = self.ids[[twin]].tolist()
+            kind = "text" if isinstance(known, str) else "integers"
+            message += f" Did you mean {known!r}? These {self.role} ids are {kind}."
+        return message
+
+
+def as_index(ids: Any) -> pd.Index:
+    if isinstance(ids, pd.Series | pd.Index | np.ndarray) and ids.ndim == 1:
+        return pd.Index(ids)
+    return pd.Index(list(ids) if pd.api.types.is_list_like(ids) else [ids], tupleize_cols=False)
+
+
+def _one_type(ids: pd.Index) -> pd.Index:
+    """Whole numbers as int64, anything else as text."""
+    ids = pd.Index(np.asarray(ids), tupleize_cols=False) if ids.dtype == "category" else ids
+    ids = ids.infer_objects()
+    if ids.dtype.kind in "iuf" and not ids.hasnans:
+        numbers = ids.to_numpy()
+        if np.all((numbers % 1 == 0) & (np.abs(numbers) < 2**63)):
+            return ids.astype("int64")
+    return ids.astype(str)

@@ -1,0 +1,1 @@
+"""Metrics, and the protocol that applies them to held-out rows."""

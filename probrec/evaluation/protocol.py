@@ -1,0 +1,115 @@
+"""Scoring a model on held-out rows: every item is ranked, and means are over users with a relevant item."""
+
+from dataclasses import dataclass, replace
+
+import jax
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from probrec.data.interactions import Interactions
+from probrec.data.vocabulary import Vocabulary
+from probrec.errors import InputError
+from probrec.evaluation import metrics
+from probrec.serving.ranking import score_block, top_lists
+from probrec.serving.scorers import FactorScorer, Scorer
+
+_SCORES_A_BLOCK = 1 << 22
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Test rows in a model's own indices."""
+
+    values: sp.csr_array  # the pairs whose user and item the model knows
+    hidden: sp.csr_array  # the pairs kept off the lists
+    findable: sp.csr_array  # the relevant pairs that a list can hold
+    relevant: np.ndarray  # by user: those, and items that the model has never seen
+    tally: dict[str, int]
+
+    @classmethod
+    def align(
+        cls, test: Interactions, users: Vocabulary, items: Vocabulary, hidden: sp.csr_array
+    ) -> "HeldOut":
+        pairs = test.matrix.tocoo()
+        user, item = users.match(test.users.ids)[pairs.row], items.match(test.items.ids)[pairs.col]
+        known = (user >= 0) & (item >= 0)
+        if not known.any():
+            raise InputError(
+                f"None of the {pairs.nnz:,} test pairs has a user and an item that the model knows."
+            )
+        values = sp.csr_array((pairs.data[known], (user[known], item[known])), shape=hidden.shape)
+        findable = values.copy()
+        findable.data = np.ones(values.nnz, bool)
+        findable = findable > hidden
+        unknown_items = np.bincount(user[(user >= 0) & (item < 0)], minlength=len(users))
+        relevant = np.diff(findable.indptr) + unknown_items
+        tally = {
+            "users": np.count_nonzero(relevant),
+            "unknown_users": len(np.unique(pairs.row[user < 0])),
+            "unknown_items": len(np.unique(pairs.col[item < 0])),
+            "overlap": values.nnz - findable.nnz,
+        }
+        return cls(values, hidden, findable, relevant, {name: int(count) for name, count in tally.items()})
+
+    @property
+    def users(self) -> np.ndarray:
+        if not self.relevant.any():
+            raise InputError(
+                "Every test pair is also a training pair, so no list can hold one. "
+                "To allow repeats, pass include_seen=True (--include-seen)."
+            )
+        return np.flatnonzero(self.relevant)
+
+    def thin(self, most_users: int) -> "HeldOut":
+        """Rank for an evenly spaced choice of the users."""
+        relevant = np.zeros_like(self.relevant)
+        kept = self.users[:: -(-len(self.users) // most_users)]
+        relevant[kept] = self.relevant[kept]
+        return replace(self, relevant=relevant)
+
+
+def ranking_scores(scorer: Scorer, held_out: HeldOut, k: int) -> dict[str, float]:
+    users, n_items = held_out.users, scorer.shape[1]
+    listed = np.concatenate([lists.items for lists in top_lists(scorer, users, k, held_out.hidden)])
+    findable = held_out.findable.tocoo()
+    keys = pd.Index((users[:, None] * n_items + listed).ravel())
+    hits = np.zeros((len(users), k), bool)
+    found = keys.isin(findable.row.astype(np.int64) * n_items + findable.col).reshape(listed.shape)
+    hits[:, : listed.shape[1]] = found & (listed >= 0)
+    relevant = held_out.relevant[users]
+    scores = {name: float(metric(hits, relevant).mean()) for name, metric in metrics.RANKING.items()}
+    return {**scores, "coverage": metrics.coverage(listed, n_items)}
+
+
+def mean_auc(scorer: Scorer, held_out: HeldOut) -> float:
+    """Over users: findable items against those that are neither findable nor hidden."""
+    users = np.flatnonzero(np.diff(held_out.findable.indptr))
+    block = max(1, min(len(users), _SCORES_A_BLOCK // scorer.shape[1]))
+    values = []
+    for start in range(0, len(users), block):
+        chunk = users[start : start + block]
+        scores = jax.device_get(score_block(scorer, np.resize(chunk, block)))
+        positive = held_out.findable[chunk].toarray()
+        negative = ~(positive | held_out.hidden[chunk].toarray())
+        for row in np.flatnonzero(negative.any(axis=1)):
+            values.append(metrics.auc(scores[row][positive[row]], scores[row][negative[row]]))
+    return float(np.mean(values)) if values else float("nan")
+
+
+def errors(scorer: Scorer, held_out: HeldOut) -> dict[str, float]:
+    pairs = held_out.values.tocoo()
+    truth, predictions = pairs.data.astype(float), scorer.predict(pairs.row, pairs.col)
+    return {"mae": metrics.mae(truth, predictions), "rmse": metrics.rmse(truth, predictions)}
+
+
+def log_likelihood(scorer: FactorScorer, held_out: HeldOut) -> float:
+    """Poisson, of the whole test matrix with its zeros, for each test pair.
+
+    The test part is smaller than the training part, so rates are scaled to its total.
+    """
+    pairs = held_out.values.tocoo()
+    counts = pairs.data.astype(float)
+    scale = counts.sum() / scorer.item_profiles().sum(dtype=float)
+    rates = scale * scorer.predict(pairs.row, pairs.col).astype(float)
+    return metrics.poisson_log_likelihood(counts, rates, counts.sum()) / len(counts)

@@ -1,0 +1,1 @@
+"""Engines that fit a model, and the one loop that drives them."""

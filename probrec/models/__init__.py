@@ -1,0 +1,9 @@
+"""The zoo. A model is a frozen set of settings; a generative one is also a NumPyro function."""
+
+from probrec.models.base import Model
+from probrec.models.hpf import HPF
+from probrec.models.popular import Popular
+
+MODELS: dict[str, type[Model]] = {model.name: model for model in (HPF, Popular)}
+
+__all__ = ["HPF", "MODELS", "Model", "Popular"]

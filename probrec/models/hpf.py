@@ -1,0 +1,89 @@
+"""Hierarchical Poisson factorization (Gopalan, Hofman and Blei 2015)."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpyro
+import numpyro.distributions as dist
+
+from probrec.errors import InputError, check_count, check_positive
+from probrec.models.base import Data, Model
+from probrec.models.poisson import PoissonFactorization
+
+_MOST_DEFAULT_FACTORS = 128
+_MOST_FACTORS = 4096
+
+
+@dataclass(frozen=True)
+class HPF(Model):
+    """Hierarchical Poisson factorization, for counts and implicit feedback.
+
+        user_rate[u]       ~ Gamma(rate_shape, rate_shape / mean_user_rate)
+        user_factors[u, k] ~ Gamma(user_shape, user_rate[u])
+        item_rate[i]       ~ Gamma(rate_shape, rate_shape / mean_item_rate)
+        item_factors[i, k] ~ Gamma(item_shape, item_rate[i])
+        counts[u, i]       ~ Poisson(user_factors[u] · item_factors[i])
+
+    Args:
+        factors: By default the square root of the number of items, at most 128.
+        hierarchical: If false, every rate is fixed at its mean.
+        user_shape, item_shape: Smaller shapes put a user or an item in fewer factors.
+        rate_shape: A smaller one lets activity and popularity vary more.
+        mean_user_rate, mean_item_rate: By default such that typical factors give the data's mean count.
+    """
+
+    name = "hpf"
+
+    factors: int | None = None
+    hierarchical: bool = True
+    user_shape: float = 0.1
+    item_shape: float = 0.1
+    rate_shape: float = 3.0
+    mean_user_rate: float | None = None
+    mean_item_rate: float | None = None
+
+    def __call__(self, data: Data) -> None:
+        model = self.resolve(data)
+        with numpyro.plate("item", data.n_items):
+            beta = model._sample_factors("item", model.item_shape, model.mean_item_rate)
+        with numpyro.plate("user", data.n_users):
+            theta = model._sample_factors("user", model.user_shape, model.mean_user_rate)
+            room = int(4 * data.total) + 4096
+            numpyro.sample("counts", PoissonFactorization(theta, beta, capacity=room), obs=data.counts)
+
+    def _sample_factors(self, side: str, shape: float, mean_rate: float | None) -> jax.Array:
+        assert mean_rate is not None
+        rate = jnp.asarray(mean_rate)
+        if self.hierarchical:
+            rate = numpyro.sample(f"{side}_rate", dist.Gamma(self.rate_shape, self.rate_shape / mean_rate))
+        prior = dist.Gamma(jnp.full(self.factors, shape), rate[..., None]).to_event(1)
+        return numpyro.sample(f"{side}_factors", prior)
+
+    def resolve(self, data: Data) -> Self:
+        factors = self.factors or min(math.ceil(math.sqrt(data.n_items)), _MOST_DEFAULT_FACTORS)
+        typical = typical_factor(data, factors)
+        return replace(
+            self,
+            factors=factors,
+            mean_user_rate=self.mean_user_rate or self.user_shape / typical,
+            mean_item_rate=self.mean_item_rate or self.item_shape / typical,
+        )
+
+    def __post_init__(self) -> None:
+        if self.factors is not None:
+            check_count("factors", self.factors)
+            if self.factors > _MOST_FACTORS:
+                raise InputError(f"factors is limited to {_MOST_FACTORS:,}, not {self.factors:,}.")
+        if not isinstance(self.hierarchical, bool):
+            raise InputError(f"hierarchical must be true or false, not {self.hierarchical!r}.")
+        for setting in ("user_shape", "item_shape", "rate_shape", "mean_user_rate", "mean_item_rate"):
+            if getattr(self, setting) is not None or setting.endswith("shape"):
+                check_positive(setting, getattr(self, setting))
+
+
+def typical_factor(data: Data, factors: int) -> float:
+    """The value that, in every factor of every user and item, gives the data's mean count."""
+    return math.sqrt(max(data.total, 1e-6) / (data.n_users * data.n_items * factors))

@@ -1,0 +1,1 @@
+"""Using a fitted model: scorers, ranking and the model file."""

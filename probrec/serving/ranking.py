@@ -1,0 +1,132 @@
+"""Top-N lists from any scorer, a block of users at a time."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse as sp
+
+from probrec.serving.scorers import Scorer
+from probrec.sparse.compiler import dense_jit
+
+_GROUP = 64
+_BLOCK = {"cpu": 128}
+_BLOCK_ELSEWHERE = 2048
+_SMALLEST_BLOCK = 8  # below this a product takes another route, and rounds differently
+_SCORES_A_BLOCK = 1 << 27
+_BLOCKS_A_CHUNK = 32
+
+
+class Lists(NamedTuple):
+    """Rows of item indices, best first. A list that ran out of items is padded with −1."""
+
+    users: np.ndarray
+    items: np.ndarray
+    scores: np.ndarray
+
+
+def top_lists(
+    scorer: Scorer,
+    users: np.ndarray,
+    n: int,
+    hidden: sp.csr_array,
+    allowed: np.ndarray | None = None,
+    chunk_size: int | None = None,
+) -> Iterator[Lists]:
+    """The best `n` items of each user, in chunks. Ties go to the lower index.
+
+    Args:
+        hidden: Users × items; a stored entry keeps that pair off the list.
+        allowed: A mask of the items that may appear at all.
+    """
+    n_items = scorer.shape[1]
+    n = min(n, n_items)
+    block = min(_BLOCK.get(jax.default_backend(), _BLOCK_ELSEWHERE), _SCORES_A_BLOCK // n_items)
+    chunk_size = min(chunk_size or max(block, 1) * _BLOCKS_A_CHUNK, max(len(users), 1))
+    block = max(_SMALLEST_BLOCK, min(block, _round_up(chunk_size)))
+    blocks = -(-chunk_size // block)
+
+    # Every chunk is padded to one shape, so that one compilation serves them all.
+    starts = range(0, max(len(users), 1), chunk_size)
+    hidden_before = np.append(0, np.cumsum(hidden.indptr[users + 1] - hidden.indptr[users]))
+    edges = [
+        min(start + at * block, start + chunk_size, len(users))
+        for start in starts
+        for at in range(blocks + 1)
+    ]
+    room = _round_up(max(np.diff(hidden_before[edges]).max(), 1024))
+
+    def submit(chunk: np.ndarray) -> tuple[np.ndarray, tuple[jax.Array, jax.Array]]:
+        padded = np.zeros(blocks * block, np.int32)
+        padded[: len(chunk)] = chunk
+        pairs = _pairs_by_block(hidden[chunk], blocks, block, room)
+        return chunk, _rank_blocks(scorer, padded.reshape(blocks, block), pairs, allowed, n)
+
+    def collect(chunk: np.ndarray, ranked: tuple[jax.Array, jax.Array]) -> Lists:
+        scores, items = (np.asarray(x).reshape(-1, n)[: len(chunk)] for x in ranked)
+        return Lists(chunk, np.where(scores == -np.inf, -1, items), scores)
+
+    # The device works on the next chunk while the caller handles this one.
+    running = submit(users[:chunk_size])
+    for start in starts[1:]:
+        finished, running = running, submit(users[start : start + chunk_size])
+        yield collect(*finished)
+    yield collect(*running)
+
+
+def _round_up(count: int) -> int:
+    return 1 << (int(count) - 1).bit_length()
+
+
+def _pairs_by_block(hidden: sp.csr_array, blocks: int, block: int, room: int) -> np.ndarray:
+    """blocks × (row in its block, item) × room. Spare places point past the block."""
+    rows = np.repeat(np.arange(hidden.shape[0]), np.diff(hidden.indptr))
+    which, row = np.divmod(rows, block)
+    place = np.arange(len(rows)) - hidden.indptr[which * block]
+    pairs = np.full((blocks, 2, room), block, np.int32)
+    pairs[which, 0, place], pairs[which, 1, place] = row, hidden.indices
+    return pairs
+
+
+@partial(dense_jit, static_argnames="n")
+def _rank_blocks(
+    scorer: Scorer, users: jax.Array, hidden: jax.Array, allowed: jax.Array | None, n: int
+) -> tuple[jax.Array, jax.Array]:
+    def rank(block: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        users, (rows, items) = block
+        scores = scorer.scores(users).at[rows, items].set(-jnp.inf, mode="drop")
+        return _top(scores if allowed is None else jnp.where(allowed, scores, -jnp.inf), n)
+
+    return jax.lax.map(rank, (users, hidden))
+
+
+def _top(scores: jax.Array, n: int) -> tuple[jax.Array, jax.Array]:
+    """`top_k`, but sooner: the best n items lie in the n groups with the best maxima."""
+    rows, n_items = scores.shape
+    groups = n_items // _GROUP
+    if groups < 2 * n:
+        return jax.lax.top_k(scores, n)
+    maxima = _maxima(scores[:, : groups * _GROUP].reshape(rows, groups, _GROUP))
+    best_groups = jnp.sort(jax.lax.top_k(maxima, n)[1])
+    members = (best_groups[..., None] * _GROUP + jnp.arange(_GROUP)).reshape(rows, -1)
+    ungrouped = jnp.tile(jnp.arange(groups * _GROUP, n_items), (rows, 1))
+    finalists = jnp.concatenate([members, ungrouped], axis=1)
+    best, places = jax.lax.top_k(jnp.take_along_axis(scores, finalists, 1, mode="promise_in_bounds"), n)
+    return best, jnp.take_along_axis(finalists, places, 1)
+
+
+def _maxima(x: jax.Array) -> jax.Array:
+    """Over the last axis, on integers in the floats' order, since a float maximum is not vectorised."""
+
+    def flip_negatives(bits: jax.Array) -> jax.Array:
+        return bits ^ ((bits >> 31) & 0x7FFFFFFF)
+
+    return flip_negatives(flip_negatives(x.view(jnp.int32)).max(-1)).view(jnp.float32)
+
+
+@dense_jit
+def score_block(scorer: Scorer, users: jax.Array) -> jax.Array:
+    return scorer.scores(users)

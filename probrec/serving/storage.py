@@ -1,0 +1,53 @@
+"""The model file: named arrays and one JSON record, in a safetensors container. Nothing in it is code."""
+
+import json
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from probrec.errors import InputError
+from probrec.files import FilePath, replacing
+
+FORMAT_VERSION = 1
+_RECORD = "record"
+
+Arrays = dict[str, np.ndarray]
+
+
+def write(path: FilePath, record: Mapping[str, Any], arrays: Arrays) -> None:
+    text = json.dumps(record, default=np.generic.item).encode()
+    arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    arrays[_RECORD] = np.frombuffer(text, np.uint8)
+    stamp = json.dumps({"version": FORMAT_VERSION, "crc32": _checksum(arrays)})
+    with replacing(path) as stream:
+        stream.write(safetensors.numpy.save(arrays, {"probrec": stamp}))
+
+
+def read(path: FilePath) -> tuple[dict[str, Any], Arrays]:
+    Path(path).open("rb").close()  # for the usual error if it is missing
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            stamp = json.loads((file.metadata() or {})["probrec"])
+            version = int(stamp["version"])
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is truncated, damaged or not a probrec model file ({error}).") from None
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version}; this probrec reads up to {FORMAT_VERSION}. Upgrade it."
+        )
+    if stamp.get("crc32") != _checksum(arrays):
+        raise InputError(f"{path} is damaged: its contents do not match their checksum.")
+    return json.loads(arrays.pop(_RECORD).tobytes()), arrays
+
+
+def _checksum(arrays: Arrays) -> int:
+    checksum = 0
+    for name in sorted(arrays):
+        checksum = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, checksum)
+    return checksum

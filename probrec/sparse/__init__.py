@@ -1,0 +1,1 @@
+"""The tiled layout of a sparse matrix, and the kernels that pass over it."""

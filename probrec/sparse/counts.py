@@ -1,0 +1,90 @@
+"""A count matrix on the device, and the data that a NumPyro model receives."""
+
+from dataclasses import dataclass, field
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse as sp
+from scipy.special import gammaln
+
+from probrec.errors import InputError
+from probrec.sparse.tiles import Tiles
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class SparseCounts:
+    """Users × items, tiled both ways. It can be observed, simulated, and passed through `jit`."""
+
+    by_user: Tiles
+    by_item: Tiles
+    user_totals: jax.Array
+    item_totals: jax.Array
+    log_factorials: jax.Array  # Σ_i log r_ui! for each user
+    shape: tuple[int, int] = field(metadata={"static": True})
+
+    @classmethod
+    def from_scipy(cls, matrix: sp.sparray) -> "SparseCounts":
+        matrix = sp.csr_array(matrix)
+        if not matrix.has_canonical_format:
+            matrix = matrix.tocoo().tocsr()
+        terms = np.zeros(matrix.nnz, np.float32)
+        counted = matrix.data != 1
+        terms[counted] = gammaln(matrix.data[counted] + 1.0)
+        log_factorials = sp.csr_array((terms, matrix.indices, matrix.indptr), matrix.shape).sum(axis=1)
+        sums = matrix.sum(axis=1), matrix.sum(axis=0), log_factorials
+        user_totals, item_totals, log_factorials = jax.device_put([x.astype(np.float32) for x in sums])
+        by_user, by_item = Tiles.from_csr(matrix), Tiles.from_csr(matrix.T.tocsr())
+        return cls(by_user, by_item, user_totals, item_totals, log_factorials, matrix.shape)
+
+    @property
+    def ndim(self) -> int:
+        """NumPyro asks this of every value."""
+        return len(self.shape)
+
+    def unstack(self) -> list["SparseCounts"]:
+        """The single matrices in a batch of draws."""
+        batch = jax.device_get(self)
+        return [jax.tree.map(lambda x, n=n: x[n], batch) for n in range(len(self.log_factorials))]
+
+    def to_scipy(self) -> sp.csr_array:
+        if self.log_factorials.ndim > 1:
+            raise InputError("This is a batch of draws. Take them apart with unstack().")
+        tiles = jax.device_get(self.by_user)
+        if np.isnan(tiles.values).any():
+            raise InputError(
+                "The simulation drew more events than it had room for. "
+                "Raise capacity= of PoissonFactorization, or draw outside jit, where it sizes itself."
+            )
+        used = tiles.values != 0
+        rows = np.broadcast_to(tiles.rows[..., None], used.shape)
+        return sp.csr_array((tiles.values[used], (rows[used], tiles.columns[used])), shape=self.shape)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class ModelData:
+    """What a model reads from `Interactions`, in a form that passes through `jit`."""
+
+    counts: SparseCounts | None
+    n_users: int = field(metadata={"static": True})
+    n_items: int = field(metadata={"static": True})
+    total: float = field(metadata={"static": True})
+
+
+def dropout_scale(users: jax.Array, items: jax.Array, rate: jax.Array, salt: jax.Array) -> jax.Array:
+    """0 for a share `rate` of the pairs, and 1 / (1 − rate) for the rest.
+
+    A hash of (user, item, salt) decides, so both tilings agree and no mask is stored.
+    """
+    bits = _scramble(
+        _scramble(users.astype(jnp.uint32) ^ _scramble(jnp.asarray(salt))) + items.astype(jnp.uint32)
+    )
+    return ((bits >> 8) >= rate * 2**24) / (1 - rate)
+
+
+def _scramble(x: jax.Array) -> jax.Array:
+    for multiplier, shift in ((0x85EBCA6B, 16), (0xC2B2AE35, 13)):  # MurmurHash3's final mix
+        x = (x ^ (x >> shift)) * np.uint32(multiplier)
+    return x ^ (x >> 16)

@@ -1,0 +1,45 @@
+"""A sparse matrix cut into tiles: runs of one row's entries, padded with zeros to one width."""
+
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+import scipy.sparse as sp
+
+_WIDE, _NARROW = 16, 8
+_TILES_A_BLOCK = {"cpu": 1 << 14}
+_TILES_A_BLOCK_ELSEWHERE = 1 << 19
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Tiles:
+    """Kernels take one block at a time, which bounds their memory."""
+
+    rows: jax.Array  # blocks × tiles
+    columns: jax.Array  # blocks × tiles × width
+    values: jax.Array  # blocks × tiles × width
+
+    @classmethod
+    def from_csr(cls, matrix: sp.csr_array) -> "Tiles":
+        lengths = np.diff(matrix.indptr)
+        width = _WIDE if matrix.nnz >= 2 * _WIDE * len(lengths) else _NARROW
+        tiles_of_row = -(-lengths // width)
+        used = int(tiles_of_row.sum())
+        blocks, block = block_shape(used)
+
+        rows = np.zeros(blocks * block, np.int32)
+        rows[:used] = np.repeat(np.arange(len(lengths), dtype=np.int32), tiles_of_row)
+        filled = np.zeros(blocks * block, np.int8)
+        filled[:used] = width
+        filled[np.cumsum(tiles_of_row)[lengths > 0] - 1] = (lengths[lengths > 0] - 1) % width + 1
+        slots = (np.arange(width, dtype=np.int8) < filled[:, None]).reshape(blocks, block, width)
+        columns, values = np.zeros(slots.shape, np.int32), np.zeros(slots.shape, np.float32)
+        columns[slots], values[slots] = matrix.indices, matrix.data
+        return cls(*jax.device_put((rows.reshape(blocks, block), columns, values)))
+
+
+def block_shape(tiles: int) -> tuple[int, int]:
+    """(blocks, tiles a block) that hold `tiles` with the least padding."""
+    blocks = max(1, -(-tiles // _TILES_A_BLOCK.get(jax.default_backend(), _TILES_A_BLOCK_ELSEWHERE)))
+    return blocks, max(1, -(-tiles // blocks))
