@@ -47,6 +47,6 @@ def main():
     means = runs.mean(axis=0)
     for contender, (seconds, score), each in zip(contenders, means, runs[..., 0].T, strict=True):
         print(
-            f"{contender.__name__:8} {seconds:6.2f} s {each.round(2)}  {seconds / means[0, 0]:5.1f}× our time  "
+            f"{contender.__name__:8} {seconds:6.2f} s {each.round(2)}  {seconds / means[0, 0]:5.1f}× ours  "
             f"nDCG@10 {score:.4f} (ours {means[0, 1] / score - 1:+.1%})"
         )

@@ -38,5 +38,5 @@ def main():
             sweep, seconds, peak, chains = in_new_process(measure, path)
         print(
             f"{users:>9,} × {items:>7,}, {pairs:>10,} pairs: sweep {1e3 * sweep:6.1f} ms "
-            f"({1e9 * sweep / pairs:.1f} ns a pair), fit of {chains} chains {seconds:5.1f} s, {peak / 1e9:.2f} GB"
+            f"({1e9 * sweep / pairs:.1f} ns a pair), {chains} chains in {seconds:5.1f} s, {peak / 1e9:.2f} GB"
         )

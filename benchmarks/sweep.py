@@ -42,8 +42,12 @@ def native_loop():
 
 def sweep_seconds(data):
     engine = HPFAscent(pr.models.HPF(FACTORS), data)
-    state = engine.init(np.random.default_rng(0))
-    return median_seconds(lambda: jax.block_until_ready(engine.step(state)), 25)
+    states = [engine.init(np.random.default_rng(0))]
+
+    def advance():
+        states.append(jax.block_until_ready(engine.advance(states.pop(), engine.window))[0])
+
+    return median_seconds(advance, 5) / engine.window
 
 
 def measure():

@@ -37,7 +37,7 @@ def expected_log(shape, rate):
 def dense_sweep(counts, q, model):
     """The textbook updates, with φ for every user, item and factor."""
     q = dict(q)
-    for side, other, axis in (("user", "item", 1), ("item", "user", 0)):
+    for side, other, axis in (("item", "user", 0), ("user", "item", 1)):
         phi = special.softmax(
             expected_log(*q["user_factors"])[:, None] + expected_log(*q["item_factors"]), axis=2
         )
@@ -59,7 +59,7 @@ def test_a_sweep_equals_the_dense_reference(small, hierarchical, dropout):
     state = engine.init(np.random.default_rng(0))
     mask = dropout_scale(*np.ogrid[:30, :40], dropout, np.uint32(state.salt))
     expected = dense_sweep(small.matrix.toarray() * np.asarray(mask), gammas(engine.posterior(state)), model)
-    for site, parameters in gammas(engine.posterior(engine.step(state)[0])).items():
+    for site, parameters in gammas(engine.posterior(engine.advance(state, 1)[0])).items():
         for got, want in zip(parameters, expected[site], strict=True):
             np.testing.assert_allclose(got, np.broadcast_to(want, got.shape), rtol=2e-5)
 
@@ -92,6 +92,16 @@ def test_the_elbo_agrees_with_the_numpyro_model(small, hierarchical, dropout):
     estimates = np.asarray(joint) + entropy - gap
     assert gap.mean() > 0
     assert fit.elbo[0][-1] == pytest.approx(estimates.mean(), abs=4 * stats.sem(estimates))
+
+
+def test_blocks_and_panels_change_nothing(monkeypatch):
+    matrix = sp.csr_array(np.random.default_rng(0).poisson(2, (131, 150)))
+    plain = pr.fit(HPF(3), pr.Interactions.from_sparse(matrix), chains=1, steps=2)
+    monkeypatch.setattr("probrec.sparse.tiles._COLUMNS_A_PANEL", 30)
+    monkeypatch.setattr("probrec.sparse.compiler._ENTRIES_A_BLOCK", 100)
+    blocked = pr.fit(HPF(3), pr.Interactions.from_sparse(matrix), chains=1, steps=2)
+    np.testing.assert_allclose(blocked.scorer.user_factors, plain.scorer.user_factors, rtol=1e-3)
+    np.testing.assert_allclose(blocked.elbo, plain.elbo, rtol=1e-5)
 
 
 def test_special_functions():
@@ -160,15 +170,15 @@ def test_more_factors_than_users_stay_finite(settings, scale):
 
 
 def test_a_nan_names_the_step_and_the_parameter(small, monkeypatch):
-    step = HPFAscent.step
+    advance = HPFAscent.advance
 
-    def poisoned(engine, state):
-        state, elbo = step(engine, state)
-        items = state.items._replace(shape=state.items.shape * (np.nan if state.sweeps == 3 else 1))
+    def poisoned(engine, state, steps):
+        state, elbo = advance(engine, state, steps)
+        items = state.items._replace(shape=state.items.shape * (np.nan if state.sweeps == 5 else 1))
         return state._replace(items=items), elbo
 
-    monkeypatch.setattr(HPFAscent, "step", poisoned)
-    with pytest.raises(pr.NumericalError, match="step 3, the concentration of item_factors"):
+    monkeypatch.setattr(HPFAscent, "advance", poisoned)
+    with pytest.raises(pr.NumericalError, match=r"step 5, .*the concentration of item_factors"):
         pr.fit(HPF(4), small)
 
 

@@ -31,7 +31,7 @@ def fit(
     steps: int | None = None,
     dropout: float = 0.0,
     validation: Interactions | None = None,
-    tolerance: float = 1e-4,
+    tolerance: float = 3e-4,
     seed: int = 0,
     progress: bool | None = None,
 ) -> Fit:

@@ -9,16 +9,16 @@ import numpy as np
 from scipy.special import gammaln
 
 from probrec.data.interactions import Interactions
+from probrec.inference.loop import averaging_step, repeat
 from probrec.inference.posterior import Gamma, Posterior
 from probrec.inference.special import digamma, entropy_of_shape
 from probrec.inference.start import neighbourhood_counts
 from probrec.models.hpf import HPF, typical_factor
-from probrec.sparse.compiler import column_sums, jit
+from probrec.sparse.compiler import column_sums, jit, map_rows
 from probrec.sparse.counts import SparseCounts, dropout_scale
 from probrec.sparse.kernel import ratio_pass
 
 WARM_UP_SWEEPS = 30
-_UNDAMPED_SWEEPS = 10
 _LOWEST_LOG_WEIGHT = -50.0
 
 
@@ -49,16 +49,7 @@ class Side(NamedTuple):
 class State(NamedTuple):
     users: Side
     items: Side
-    sweeps: int
-    salt: int
-
-
-class Schedule(NamedTuple):
-    """What differs from sweep to sweep, as values and not as code, so that one compilation serves all."""
-
-    use_means: Any
-    step_size: Any
-    dropout: Any  # None compiles it away
+    sweeps: Any  # counts up from below 0, through the warm-up
     salt: Any
 
 
@@ -66,7 +57,7 @@ class HPFAscent:
     window = 5
 
     def __init__(self, model: HPF, data: Interactions, dropout: float = 0.0) -> None:
-        self.model, self.data, self.dropout = model.resolve(data), data, dropout
+        self.model, self.data, self.dropout = model.resolve(data), data, float(dropout)
         self.priors = (
             self._prior(self.model.user_shape, self.model.mean_user_rate),
             self._prior(self.model.item_shape, self.model.mean_item_rate),
@@ -88,13 +79,6 @@ class HPFAscent:
 
         Proper sweeps use exp E[log factor], which all but shuts a factor that holds less than one count.
         """
-        users, items = self._neighbourhoods(rng)
-        warm_up = Schedule(np.True_, np.float32(1), np.float32(0) if self.dropout else None, np.uint32(0))
-        for _ in range(WARM_UP_SWEEPS):
-            users, items, _ = jax.block_until_ready(self._sweep(users, items, warm_up))
-        return State(users, items, 0, int(rng.integers(2**31)))
-
-    def _neighbourhoods(self, rng: np.random.Generator) -> list[Side]:
         factors = self.model.factors
         assert factors is not None
         sides = []
@@ -104,20 +88,13 @@ class HPFAscent:
             counts += prior.shape
             exposure = np.full(factors, counts.mean() / typical_factor(self.data, factors), np.float32)
             sides.append(Side(*jax.device_put((counts, np.zeros(len(counts), np.float32), exposure))))
-        return sides
+        state = State(sides[0], sides[1], np.int32(-WARM_UP_SWEEPS), np.uint32(rng.integers(2**32)))
+        return self.advance(jax.device_put(state), WARM_UP_SWEEPS)[0]
 
-    def step(self, state: State) -> tuple[State, jax.Array]:
-        # Under dropout each sweep sees other data, so later sweeps are averaged in rather than taken whole.
-        late = max(0, state.sweeps - _UNDAMPED_SWEEPS) if self.dropout else 0
-        dropout = np.float32(self.dropout) if self.dropout else None
-        schedule = Schedule(
-            np.False_, np.float32(1 / (1 + late / 4)), dropout, np.uint32(state.salt + state.sweeps)
+    def advance(self, state: State, steps: int) -> tuple[State, jax.Array]:
+        return _advance(
+            state, steps, self.data.counts, self.priors, self.dropout or None, self.model.hierarchical
         )
-        users, items, elbo = self._sweep(state.users, state.items, schedule)
-        return State(users, items, state.sweeps + 1, state.salt), elbo
-
-    def _sweep(self, users: Side, items: Side, schedule: Schedule) -> tuple[Side, Side, jax.Array]:
-        return _sweep(self.data.counts, users, items, self.priors, schedule, self.model.hierarchical)
 
     def posterior(self, state: State) -> Posterior:
         posterior: Posterior = {}
@@ -142,58 +119,66 @@ class _Summary(NamedTuple):
 
 
 def _summarise(side: Side, prior: Prior, use_means: jax.Array, hierarchical: bool) -> _Summary:
-    log_rate, psi = jnp.log(side.rate), digamma(side.shape)
-    log_weights = jnp.where(use_means, jnp.log(side.shape), psi) - log_rate
-    log_scale = log_weights.max(1)
-    weights = jnp.exp(jnp.maximum(log_weights - log_scale[:, None], _LOWEST_LOG_WEIGHT))
+    def of_rows(shape: jax.Array, row_rate: jax.Array) -> tuple[jax.Array, ...]:
+        rate = row_rate[:, None] + side.exposure
+        psi, log_rate = digamma(shape), jnp.log(rate)
+        log_weights = jnp.where(use_means, jnp.log(shape), psi) - log_rate
+        log_scale = log_weights.max(1)
+        weights = jnp.exp(jnp.maximum(log_weights - log_scale[:, None], _LOWEST_LOG_WEIGHT))
+        elbo = (entropy_of_shape(shape) + (prior.shape - 1) * psi - prior.shape * log_rate).sum(1)
+        return weights, log_scale, (shape / rate).sum(1), elbo
 
-    means = side.shape / side.rate
-    elbo = (entropy_of_shape(side.shape) + (prior.shape - 1) * psi - prior.shape * log_rate).sum(1)
+    weights, log_scale, row_total, elbo = map_rows(of_rows, side.shape, side.row_rate)
     if hierarchical:
-        rate_shape = prior.rate_shape + prior.shape * means.shape[1]
-        row_rate = rate_shape / (prior.rate_rate + means.sum(1))
-        elbo -= rate_shape * jnp.log1p(means.sum(1) / prior.rate_rate)
+        rate_shape = prior.rate_shape + prior.shape * len(side.exposure)
+        row_rate = rate_shape / (prior.rate_rate + row_total)
+        elbo -= rate_shape * jnp.log1p(row_total / prior.rate_rate)
     else:
-        row_rate = jnp.full(len(means), prior.rate_shape / prior.rate_rate)
-        elbo -= row_rate * means.sum(1)
-    return _Summary(weights, log_scale, column_sums(means), row_rate, elbo + prior.log_normaliser)
+        row_rate = jnp.full_like(row_total, prior.rate_shape / prior.rate_rate)
+        elbo -= row_rate * row_total
+    totals = column_sums(side.shape / side.rate)
+    return _Summary(weights, log_scale, totals, row_rate, elbo + prior.log_normaliser)
 
 
-@partial(jit, static_argnames="hierarchical")
 def _sweep(
-    counts: SparseCounts,
-    users: Side,
-    items: Side,
-    priors: tuple[Prior, Prior],
-    schedule: Schedule,
-    hierarchical: bool,
-) -> tuple[Side, Side, jax.Array]:
-    """Update the users, and then the items given the new users. Also return the ELBO before either."""
-    summarise = partial(_summarise, use_means=schedule.use_means, hierarchical=hierarchical)
+    state: State, counts: SparseCounts, priors: tuple[Prior, Prior], dropout: Any, hierarchical: bool
+) -> tuple[State, jax.Array]:
+    """Update the items, and then the users given the new items. Also return the ELBO before either."""
+    user_prior, item_prior = priors
+    summarise = partial(_summarise, use_means=state.sweeps < 0, hierarchical=hierarchical)
     by_user = by_item = None
-    if schedule.dropout is not None:
-        by_user = partial(dropout_scale, rate=schedule.dropout, salt=schedule.salt)
+    if dropout is not None:
+        salt = state.salt + state.sweeps.astype(jnp.uint32)
+        by_user = partial(dropout_scale, rate=dropout * (state.sweeps >= 0), salt=salt)
         by_item = lambda item, user: by_user(user, item)  # noqa: E731
 
     def update(side: Side, prior: Prior, own: _Summary, other: _Summary, sums: jax.Array) -> Side:
         best = Side(prior.shape + own.weights * sums, own.row_rate, other.totals)
-        if schedule.dropout is None:
+        if dropout is None:
             return best
-        return jax.tree.map(
-            lambda old, new: (1 - schedule.step_size) * old + schedule.step_size * new, side, best
-        )
+        step_size = averaging_step(state.sweeps)
+        return jax.tree.map(lambda old, new: (1 - step_size) * old + step_size * new, side, best)
 
-    theta, beta = summarise(users, priors[0]), summarise(items, priors[1])
-    sums, logs = ratio_pass(counts.by_user, theta.weights, beta.weights, by_user)
-    users = update(users, priors[0], theta, beta, sums)
-    new_theta = summarise(users, priors[0])
-    sums, _ = ratio_pass(counts.by_item, beta.weights, new_theta.weights, by_item)
-    items = update(items, priors[1], beta, new_theta, sums)
+    theta, beta = summarise(state.users, user_prior), summarise(state.items, item_prior)
+    sums, logs = ratio_pass(counts.by_item, beta.weights, theta.weights, by_item)
+    items = update(state.items, item_prior, beta, theta, sums)
+    new_beta = summarise(items, item_prior)
+    sums, _ = ratio_pass(counts.by_user, theta.weights, new_beta.weights, by_user)
+    users = update(state.users, user_prior, theta, new_beta, sums)
 
-    user_terms = logs + counts.user_totals * theta.log_scale - counts.log_factorials + theta.elbo
-    item_terms = counts.item_totals * beta.log_scale + beta.elbo
-    return (
-        users,
-        items,
-        column_sums(user_terms) + column_sums(item_terms) - (theta.totals * beta.totals).sum(),
-    )
+    user_terms = counts.user_totals * theta.log_scale - counts.log_factorials + theta.elbo
+    item_terms = logs + counts.item_totals * beta.log_scale + beta.elbo
+    elbo = column_sums(user_terms) + column_sums(item_terms) - (theta.totals * beta.totals).sum()
+    return State(users, items, state.sweeps + 1, state.salt), elbo
+
+
+@partial(jit, static_argnames="hierarchical", donate_argnames="state")
+def _advance(
+    state: State,
+    steps: int,
+    counts: SparseCounts,
+    priors: tuple[Prior, Prior],
+    dropout: Any,
+    hierarchical: bool,
+) -> tuple[State, jax.Array]:
+    return repeat(lambda state: _sweep(state, counts, priors, dropout, hierarchical), state, steps)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from tqdm import tqdm
 
@@ -14,6 +15,8 @@ from probrec.inference.posterior import Posterior
 
 MOST_STEPS = 2000
 _PATIENCE = 3
+_WHOLE_STEPS = 10
+_WIDEST_WINDOW = 64
 
 # A higher score is a better fit.
 Validator = Callable[[Posterior], float]
@@ -25,8 +28,8 @@ class Engine(Protocol):
     def init(self, rng: np.random.Generator) -> Any:
         """A first state."""
 
-    def step(self, state: Any) -> tuple[Any, jax.Array]:
-        """The next state, and the ELBO of the given one, which the step learns on its way."""
+    def advance(self, state: Any, steps: int) -> tuple[Any, jax.Array]:
+        """`repeat` of the engine's step, compiled. It may reuse the given state's memory."""
 
     def posterior(self, state: Any) -> Posterior:
         """The state as a posterior of one chain."""
@@ -52,33 +55,52 @@ def run_chain(
 
     A validator takes the ELBO's place as the judge, and the best state that it saw is kept.
     """
-    state, _ = engine.step(engine.init(rng))
-    trace: list[float] = []
-    best_score, best_state, best_step = -math.inf, state, 1
-    while True:
-        following, elbo = engine.step(state)
-        trace.append(float(elbo))
-        step = len(trace)
-        if not math.isfinite(trace[-1]):
-            raise NumericalError(
-                f"At step {step}, {_culprit(engine.posterior(state))} became NaN or infinite."
-            )
+    state, limit = engine.init(rng), steps or MOST_STEPS
+    trace: list[float] = []  # a step learns the ELBO of the state that it starts from
+    best_score, best_step, best, stopped_by = -math.inf, 0, None, None
+    while not stopped_by:
+        count = min(engine.window, limit - len(trace))
+        state, elbos = engine.advance(state, count)
+        _extend(trace, np.asarray(elbos)[:count], lambda state=state: engine.posterior(state))
         bar.set_postfix_str(f"ELBO {trace[-1]:,.0f}", refresh=False)
-        bar.update()
+        bar.update(count)
 
-        stopped_by = "steps" if step == (steps or MOST_STEPS) else None
-        if validate is None:
-            best_state, best_step = state, step
-            if steps is None and _has_converged(trace, engine.window, tolerance):
-                stopped_by = "convergence"
-        elif stopped_by or step % engine.window == 0:
-            if (score := validate(engine.posterior(state))) > best_score:
-                best_score, best_state, best_step = score, state, step
-            elif step - best_step >= _PATIENCE * engine.window:
+        stopped_by = "steps" if len(trace) == limit else None
+        if validate is not None:
+            posterior = engine.posterior(state)
+            if (score := validate(posterior)) > best_score:
+                best_score, best_step, best = score, len(trace), posterior
+            elif len(trace) - best_step >= _PATIENCE * engine.window:
                 stopped_by = "validation"
-        if stopped_by:
-            return Chain(engine.posterior(best_state), np.array(trace[:best_step]), stopped_by)
-        state = following
+        elif steps is None and _has_converged(trace, engine.window, tolerance):
+            stopped_by = "convergence"
+
+    if best is None:
+        best_step, best = len(trace), engine.posterior(state)
+    _extend(trace, np.asarray(engine.advance(state, 1)[1])[:1], lambda: best)
+    return Chain(best, np.array(trace[1 : best_step + 1]), stopped_by)
+
+
+def repeat(step: Callable[[Any], tuple[Any, jax.Array]], state: Any, steps: int) -> tuple[Any, jax.Array]:
+    """Take steps on the device, and note the ELBO before each. Their number is no part of the compilation."""
+
+    def body(index: jax.Array, carried: tuple[Any, jax.Array]) -> tuple[Any, jax.Array]:
+        state, elbo = step(carried[0])
+        return state, carried[1].at[index].set(elbo, mode="drop")
+
+    return jax.lax.fori_loop(0, steps, body, (state, jnp.zeros(_WIDEST_WINDOW)))
+
+
+def averaging_step(steps_taken: jax.Array) -> jax.Array:
+    """The step size when each step sees other data: whole steps at first, and then a running average."""
+    return 1 / (1 + jnp.maximum(steps_taken - _WHOLE_STEPS, 0) / 4)
+
+
+def _extend(trace: list[float], elbos: np.ndarray, posterior: Callable[..., Posterior]) -> None:
+    if not np.isfinite(elbos).all():
+        step = len(trace) + np.isfinite(elbos).argmin()
+        raise NumericalError(f"After step {step}, {_culprit(posterior())} became NaN or infinite.")
+    trace.extend(elbos.tolist())
 
 
 def _has_converged(trace: list[float], window: int, tolerance: float) -> bool:

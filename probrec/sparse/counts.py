@@ -35,7 +35,8 @@ class SparseCounts:
         log_factorials = sp.csr_array((terms, matrix.indices, matrix.indptr), matrix.shape).sum(axis=1)
         sums = matrix.sum(axis=1), matrix.sum(axis=0), log_factorials
         user_totals, item_totals, log_factorials = jax.device_put([x.astype(np.float32) for x in sums])
-        by_user, by_item = Tiles.from_csr(matrix), Tiles.from_csr(matrix.T.tocsr())
+        transposed = matrix.T.tocsr()
+        by_user, by_item = Tiles.from_csr(matrix, transposed), Tiles.from_csr(transposed, matrix)
         return cls(by_user, by_item, user_totals, item_totals, log_factorials, matrix.shape)
 
     @property

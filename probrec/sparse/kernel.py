@@ -35,11 +35,13 @@ def ratio_pass(
             ratios *= scale(block.rows[:, None], block.columns)
         # Unrolled, the sum over a tile becomes one loop that never stores the rows it gathers.
         sums = sum(_take(other, block.columns[:, at]) * ratios[:, at, None] for at in range(ratios.shape[1]))
-        logs = (block.values * jnp.log(rates)).sum(-1)
+        logs = block.values * jnp.log(rates)  # summed at the end: inside a sum, log is not vectorised
         return (_add(totals[0], block.rows, sums), _add(totals[1], block.rows, logs)), None
 
-    (sums, logs), _ = jax.lax.scan(add_block, (jnp.zeros_like(own), jnp.zeros_like(own[:, 0])), tiles)
-    return sums[:, :factors], logs
+    (sums, logs), _ = jax.lax.scan(
+        add_block, (jnp.zeros_like(own), jnp.zeros((len(own), tiles.values.shape[-1]))), tiles
+    )
+    return sums[:, :factors], logs.sum(1)
 
 
 def _pad_factors(x: jax.Array) -> jax.Array:

@@ -1,12 +1,14 @@
 """A sparse matrix cut into tiles: runs of one row's entries, padded with zeros to one width."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import jax
 import numpy as np
 import scipy.sparse as sp
 
 _WIDE, _NARROW = 16, 8
+_COLUMNS_A_PANEL = 1 << 14
 _TILES_A_BLOCK = {"cpu": 1 << 14}
 _TILES_A_BLOCK_ELSEWHERE = 1 << 19
 
@@ -21,7 +23,8 @@ class Tiles:
     values: jax.Array  # blocks × tiles × width
 
     @classmethod
-    def from_csr(cls, matrix: sp.csr_array) -> "Tiles":
+    def from_csr(cls, matrix: sp.csr_array, transposed: sp.csr_array) -> "Tiles":
+        n_rows, matrix = matrix.shape[0], _stack_panels(matrix, transposed)
         lengths = np.diff(matrix.indptr)
         width = _WIDE if matrix.nnz >= 2 * _WIDE * len(lengths) else _NARROW
         tiles_of_row = -(-lengths // width)
@@ -29,7 +32,7 @@ class Tiles:
         blocks, block = block_shape(used)
 
         rows = np.zeros(blocks * block, np.int32)
-        rows[:used] = np.repeat(np.arange(len(lengths), dtype=np.int32), tiles_of_row)
+        rows[:used] = np.repeat(np.arange(len(lengths), dtype=np.int32) % n_rows, tiles_of_row)
         filled = np.zeros(blocks * block, np.int8)
         filled[:used] = width
         filled[np.cumsum(tiles_of_row)[lengths > 0] - 1] = (lengths[lengths > 0] - 1) % width + 1
@@ -37,6 +40,22 @@ class Tiles:
         columns, values = np.zeros(slots.shape, np.int32), np.zeros(slots.shape, np.float32)
         columns[slots], values[slots] = matrix.indices, matrix.data
         return cls(*jax.device_put((rows.reshape(blocks, block), columns, values)))
+
+
+def _stack_panels(matrix: sp.csr_array, transposed: sp.csr_array) -> sp.csr_array:
+    """Ranges of columns, one below the other, so that a pass gathers from what fits in the cache.
+
+    Each range cuts every row, so rows must be long enough to pay for the padding.
+    """
+    n_rows, n_columns = matrix.shape
+    panels = min(n_columns // _COLUMNS_A_PANEL, matrix.nnz // (2 * _WIDE * n_rows))
+    if panels < 2:
+        return matrix
+    parts = []
+    for start, stop in pairwise(np.linspace(0, n_columns, panels + 1, dtype=int)):
+        part = transposed[start:stop].T.tocsr()
+        parts.append(sp.csr_array((part.data, part.indices + int(start), part.indptr), matrix.shape))
+    return sp.vstack(parts, format="csr")
 
 
 def block_shape(tiles: int) -> tuple[int, int]:
