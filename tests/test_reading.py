@@ -102,6 +102,15 @@ def test_a_count_of_zero_is_no_interaction(read):
     assert rows(data.binary()) == [("u", "b", 1.0)]
 
 
+def test_thousands_marks(read):
+    german = "user;item;value\nu;a;1.250\nu;b;2,5\nu;c;1 000 000\n"
+    with pytest.raises(pr.InputError, match=r"Row 1 .*decimal="):
+        read(german)
+    assert read(german, decimal=",").values.tolist() == [1250, 2.5, 1e6]
+    assert read("user;item;value\nu;a;1,250.5\nu;b;1.125\n", decimal=".").values.tolist() == [1250.5, 1.125]
+    assert read("user,item,value\nu,a,1.000\nu,b,2.500\n").values.tolist() == [1, 2.5]
+
+
 def test_returns(read):
     text = "user,item,value\nu,a,2\nu,a,3\nu,a,-4\nu,b,1\nu,b,-1\nv,a,-1\nv,b,1\n"
     assert rows(read(text, returns="net")) == [("u", "a", 1.0), ("v", "b", 1.0)]

@@ -117,7 +117,9 @@ def _remark(text: str) -> None:
 
 
 def _read(path: str, arguments: Namespace) -> Interactions:
-    options = _pick(arguments, "user", "item", "value", "time", "feedback", "returns", "missing", "encoding")
+    options = _pick(
+        arguments, "user", "item", "value", "time", "feedback", "returns", "missing", "encoding", "decimal"
+    )
     data = pr.read(path, **options)
     _remark(f"Read {path}: {data.summary()}.")
     return data.binary() if arguments.binary else data

@@ -126,6 +126,7 @@ def _add_columns(parser: ArgumentParser, *roles: str) -> None:
 
 def _add_reading(parser: ArgumentParser) -> None:
     _add_columns(parser, "user", "item", "value", "time")
+    parser.add_argument("--decimal", metavar="MARK", help="the decimal mark, if values read two ways")
     parser.add_argument("--binary", action="store_true", help="count each pair once, whatever its value")
     parser.add_argument(
         "--feedback", choices=["counts", "ratings"], help="repeats add up, or the last one stands"

@@ -27,6 +27,7 @@ def read(
     returns: str = "error",
     missing: str = "error",
     encoding: str | None = None,
+    decimal: str | None = None,
 ) -> Interactions:
     """Read interactions from delimited text, Parquet, a pandas or polars frame, or a scipy matrix.
 
@@ -39,9 +40,11 @@ def read(
             pair's other rows.
         missing: Rows with a blank id, or a blank or infinite value, are an "error", or "drop" them.
         encoding: Of a text file that is not UTF-8 or UTF-16.
+        decimal: The decimal mark, "." or ",", for values such as 1,250 that read two ways.
     """
     check_choice("returns", returns, ("error", "drop", "net"))
     check_choice("missing", missing, ("error", "drop"))
+    check_choice("decimal mark", decimal or ".", (".", ","))
     if sp.issparse(source):
         return Interactions.from_sparse(source, feedback=feedback or "counts")
     wanted = {"user": user, "item": item, "value": value, "time": time}
@@ -50,18 +53,20 @@ def read(
         if table.header and "value" in table.frame and feedback is None:
             name = plain(table.header[locate(table.header, wanted)["value"]])
             feedback = "ratings" if name in ("rating", "ratings") else None
-        return _interactions(table, feedback or "counts", returns, missing, value_chosen=value is not None)
+        return _interactions(
+            table, feedback or "counts", returns, missing, decimal, value_chosen=value is not None
+        )
     except InputError as error:
         raise InputError(f"{source}: {error}" if isinstance(source, str | PathLike) else error) from None
 
 
 def _interactions(
-    table: Table, feedback: str, returns: str, missing: str, value_chosen: bool
+    table: Table, feedback: str, returns: str, missing: str, decimal: str | None, value_chosen: bool
 ) -> Interactions:
     rows, notes = table.frame, []
     if "value" not in rows:
         notes.append("no value column, so each row counts 1")
-    rows = rows.assign(value=_numbers(rows) if "value" in rows else 1.0)
+    rows = rows.assign(value=_numbers(rows, decimal) if "value" in rows else 1.0)
     if table.header is None and not value_chosen and rows["value"].min() >= _SMALLEST_TIMESTAMP:
         raise InputError("The third column looks like times, not counts. Say so with time=2 (--time 2).")
 
@@ -96,23 +101,36 @@ def _interactions(
     return Interactions(users, items, user_index, item_index, values, times, feedback, notes=tuple(notes))
 
 
-def _numbers(rows: pd.DataFrame) -> np.ndarray:
+def _numbers(rows: pd.DataFrame, decimal: str | None) -> np.ndarray:
     column = rows["value"]
     if pd.api.types.is_numeric_dtype(column):
         return column.to_numpy(np.float64, na_value=np.nan)
     codes, cells = pd.factorize(column)  # few distinct values, so the careful work is cheap
-    text = pd.Series(cells.astype(str)).str.strip()
-    numbers = pd.to_numeric(text.str.replace(",", ".").str.replace("−", "-"), errors="coerce")
-    unreadable = numbers.isna() & ~text.str.lower().isin(["", "nan", "na", "n/a", "null"])
-    two_ways = text.str.fullmatch(r"-?[1-9]\d{0,2},\d{3}")
-    for bad, problem in (
-        (unreadable, "is not a number"),
-        (two_ways, "may hold a decimal or a thousands comma"),
-    ):
+    text = pd.Series(cells.astype(str)).str.normalize("NFKC").str.strip().str.replace("−", "-")
+
+    def refuse(bad: pd.Series, problem: str) -> None:
         if bad.any():
-            at = column.isin(cells[bad.to_numpy()])
-            raise InputError(f"{_name_row(rows, at)} has a value that {problem}.")
+            raise InputError(
+                f"{_name_row(rows, column.isin(cells[bad.to_numpy()]))} has a value that {problem}."
+            )
+
+    if decimal is None:
+        problem = "may hold a decimal or a thousands mark. Name the decimal one with decimal= (--decimal)"
+        refuse(_reads_two_ways(text), problem)
+    else:
+        grouping = " ." if decimal == "," else " ,"
+        text = text.str.replace(rf"(\d)[{grouping}](?=\d{{3}}(\D|$))", r"\1", regex=True)
+        refuse(text.str.contains(grouping[1], regex=False), f"does not fit the decimal mark {decimal!r}")
+    numbers = pd.to_numeric(text.str.replace(",", "."), errors="coerce")
+    refuse(numbers.isna() & ~text.str.lower().isin(["", "nan", "na", "n/a", "null"]), "is not a number")
     return np.append(numbers.to_numpy(np.float64), np.nan)[codes]
+
+
+def _reads_two_ways(text: pd.Series) -> pd.Series:
+    """1,250 always does. So does 1.250, if it stands among numbers with no point."""
+    comma, point = (text.str.fullmatch(rf"-?[1-9]\d{{0,2}}[{mark}]\d{{3}}") for mark in ",.")
+    has_point = text.str.contains(".", regex=False)
+    return comma | (point & (has_point.equals(point) and not has_point.all()))
 
 
 def _net(rows: pd.DataFrame) -> pd.DataFrame:

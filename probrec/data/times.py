@@ -36,6 +36,8 @@ def _parse(text: pd.Index, time_format: str | None) -> pd.DatetimeIndex:
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             guesses = {guess_datetime_format(text[0], dayfirst=order) for order in (False, True)}
         readings += [read(guess) for guess in guesses if guess and not guess.startswith("%Y-%d")]
+        if text.str.contains("[A-Za-z]{3}").all() and text.str.contains(r"\d{4}").all():
+            readings.append(read("mixed"))  # with a month's name and a full year, no order is in doubt
     whole = [reading for reading in readings if not reading.hasnans]
     hint = "Give the spelling with time_format= (--time-format), such as '%d/%m/%Y %H:%M'."
     if not whole:

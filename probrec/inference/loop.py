@@ -75,9 +75,10 @@ def run_chain(
         elif steps is None and _has_converged(trace, engine.window, tolerance):
             stopped_by = "convergence"
 
+    last_elbo = np.asarray(engine.advance(jax.device_put(state, may_alias=False), 1)[1])[:1]
+    _extend(trace, last_elbo, lambda: engine.posterior(state))
     if best is None:
-        best_step, best = len(trace), engine.posterior(state)
-    _extend(trace, np.asarray(engine.advance(state, 1)[1])[:1], lambda: best)
+        best_step, best = len(trace) - 1, engine.posterior(state)
     return Chain(best, np.array(trace[1 : best_step + 1]), stopped_by)
 
 
