@@ -14,8 +14,10 @@ from benchmarks.harness import in_new_process, installed, median_seconds, public
 BLOCK = 256
 
 
-def prepare(path):
-    pr.fit(pr.models.HPF(64), public_split("gowalla")[0], chains=1, progress=False).save(path)
+def prepare(path, factors, chains):
+    fit = pr.fit(pr.models.HPF(factors), public_split("gowalla")[0], chains=chains, progress=False)
+    fit.save(path)
+    return fit.training
 
 
 def first_and_later(function):
@@ -65,7 +67,9 @@ def jax_product(path):
 def main():
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "gowalla.probrec")
-        in_new_process(prepare, path)
+        training = in_new_process(prepare, path, None, None)
+        print(f"With no settings ({training}): first call {in_new_process(ours, path)[0]:.3f} s")
+        in_new_process(prepare, path, 64, 1)
         contenders = [ours, *[implicit] * installed("implicit"), numpy_product, jax_product]
         times = np.array([in_new_process(contender, path) for contender in contenders])
     for contender, (first, later), ratios in zip(contenders, times, times[0] / times, strict=True):

@@ -1,4 +1,4 @@
-"""The README's examples, run as written."""
+"""The examples of the README and the manual, run as written."""
 
 import re
 import shlex
@@ -9,11 +9,13 @@ import pandas as pd
 import probrec as pr
 from probrec.cli.main import main
 
-README = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
+ROOT = Path(__file__).parents[1]
 
 
 def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", README, re.DOTALL)
+    pages = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("models/*.md"))]
+    text = "".join(page.read_text(encoding="utf-8") for page in pages)
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
 def test_python_and_command_line_examples(tmp_path, monkeypatch):

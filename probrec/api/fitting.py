@@ -17,7 +17,7 @@ from probrec.models import HPF, Model, Popular
 from probrec.serving.scorers import FactorScorer
 
 _MOST_DEFAULT_CHAINS = 8
-_DEFAULT_WORK = 12_000_000
+_DEFAULT_WORK = 8_000_000
 _ROW_WORK = 20  # a user or an item costs a sweep about as much as this many non-zeros
 _VALIDATION_USERS = 4096
 

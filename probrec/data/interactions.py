@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+from scipy.special import entr
 
 from probrec.data.vocabulary import Vocabulary
 from probrec.errors import InputError, check_choice
@@ -85,6 +86,12 @@ class Interactions:
         return float(self.matrix.data.sum(dtype=np.float64))
 
     @cached_property
+    def effective_items(self) -> float:
+        """How many equally popular items would be as varied as these: the perplexity of popularity."""
+        shares = np.bincount(self.matrix.indices) / max(self.matrix.nnz, 1)
+        return float(np.exp(entr(shares).sum()))
+
+    @cached_property
     def matrix(self) -> sp.csr_array:
         """Users × items, one entry a pair. A count of zero is no entry; a rating of zero is one."""
         if self.feedback == "ratings":
@@ -105,7 +112,7 @@ class Interactions:
         """The same sizes with nothing observed, so that a model simulates its counts."""
         from probrec.sparse.counts import ModelData
 
-        return ModelData(None, self.n_users, self.n_items, self.total)
+        return ModelData(None, self.n_users, self.n_items, self.total, self.effective_items)
 
     def pair_keys(self) -> np.ndarray:
         """One number for each row, equal where two rows name the same pair."""

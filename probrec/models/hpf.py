@@ -28,7 +28,7 @@ class HPF(Model):
         counts[u, i]       ~ Poisson(user_factors[u] · item_factors[i])
 
     Args:
-        factors: By default the square root of the number of items, at most 128.
+        factors: By default 1.25 √(the effective number of items), at most 128.
         hierarchical: If false, every rate is fixed at its mean.
         user_shape, item_shape: Smaller shapes put a user or an item in fewer factors.
         rate_shape: A smaller one lets activity and popularity vary more.
@@ -63,7 +63,9 @@ class HPF(Model):
         return numpyro.sample(f"{side}_factors", prior)
 
     def resolve(self, data: Data) -> Self:
-        factors = self.factors or min(math.ceil(math.sqrt(data.n_items)), _MOST_DEFAULT_FACTORS)
+        factors = self.factors or min(
+            math.ceil(1.25 * math.sqrt(data.effective_items)), _MOST_DEFAULT_FACTORS
+        )
         typical = typical_factor(data, factors)
         return replace(
             self,

@@ -71,7 +71,8 @@ class ModelData:
     counts: SparseCounts | None
     n_users: int = field(metadata={"static": True})
     n_items: int = field(metadata={"static": True})
-    total: float = field(metadata={"static": True})
+    total: float = field(default=0.0, metadata={"static": True})
+    effective_items: float = field(default=1.0, metadata={"static": True})
 
 
 def dropout_scale(users: jax.Array, items: jax.Array, rate: jax.Array, salt: jax.Array) -> jax.Array:
