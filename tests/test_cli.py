@@ -67,6 +67,11 @@ def test_other_commands(run, shop, shop_fit):
     similar = table(run("similar shop.probrec sku1 -n 4"))["similar"]
     assert similar.tolist() == shop_fit.similar_items("sku1", 4)["similar"].tolist()
     assert len(table(run("factors shop.probrec -n 2"))) == 32
+    lists = table(run("recommend shop.probrec --for c1 --rank-by 0.9 --interval 0.8"))
+    pd.testing.assert_frame_equal(
+        lists, shop_fit.recommend("c1", rank_by=0.9, interval=0.8), check_dtype=False
+    )
+    assert table(run("check shop.probrec"))["observed"][0] == shop[0].total
     assert "user_shape=0.1" in run("models")
     run("split train.csv --train a.tsv --test b.parquet --by user")
     assert len(pr.read("a.tsv")) + len(pr.read("b.parquet")) == len(shop[0])

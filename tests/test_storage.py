@@ -21,6 +21,7 @@ def saved(shop_fit, tmp_path):
 def test_a_loaded_fit_is_whole(shop_fit, saved):
     loaded = pr.load(saved)
     pd.testing.assert_frame_equal(loaded.recommend(), shop_fit.recommend())
+    assert (loaded.observed != shop_fit.observed).nnz == 0
     assert loaded.training == shop_fit.training
     assert loaded.posterior.keys() == shop_fit.posterior.keys()
     for site, marginal in shop_fit.posterior.items():
@@ -62,7 +63,7 @@ def test_a_newer_version_is_refused(shop_fit, saved, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "change"), [("scorer/item_factors", lambda x: x[:-1]), ("seen/indices", lambda x: x + 1000)]
+    ("name", "change"), [("scorer/item_factors", lambda x: x[:-1]), ("observed/indices", lambda x: x + 1000)]
 )
 def test_false_sizes_are_refused(saved, name, change):
     record, arrays = storage.read(saved)

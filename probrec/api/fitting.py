@@ -14,6 +14,7 @@ from probrec.inference.hpf import HPFAscent
 from probrec.inference.loop import Validator, run_chain
 from probrec.inference.posterior import Posterior, join_chains
 from probrec.models import HPF, Model, Popular
+from probrec.serving.ranking import pattern
 from probrec.serving.scorers import FactorScorer
 
 _MOST_DEFAULT_CHAINS = 8
@@ -59,20 +60,21 @@ def fit(
     check_positive("tolerance", tolerance)
 
     model = model.resolve(data)
-    seen = _pattern(data.matrix)
     if isinstance(model, Popular):
         if method or chains or steps or dropout or validation is not None:
             raise InputError(
                 "popular only counts, so it takes no method, chains, steps, dropout or validation."
             )
         training = Training(model.name, asdict(model), "count", seed)
-        return Fit(data.users, data.items, seen, _popularity(seen), {}, training)
+        return Fit(data.users, data.items, data.matrix, _popularity(data.matrix), {}, training)
 
     assert isinstance(model, HPF)
     check_choice("method", method or "cavi", ["cavi"])
     engine = HPFAscent(model, data, dropout)
     validate = (
-        None if validation is None else _validator(HeldOut.align(validation, data.users, data.items, seen))
+        None
+        if validation is None
+        else _validator(HeldOut.align(validation, data.users, data.items, pattern(data.matrix)))
     )
     chains = chains or _default_chains(data)
     runs = []
@@ -85,16 +87,12 @@ def fit(
     posterior = join_chains([run.posterior for run in runs])
     del runs
     training = Training(model.name, asdict(model), "cavi", seed, dropout, elbo, stopped_by)
-    return Fit(data.users, data.items, seen, _scorer(posterior), posterior, training)
+    return Fit(data.users, data.items, data.matrix, _scorer(posterior), posterior, training)
 
 
 def _default_chains(data: Interactions) -> int:
     work = data.matrix.nnz + _ROW_WORK * (data.n_users + data.n_items)
     return max(1, min(_MOST_DEFAULT_CHAINS, _DEFAULT_WORK // work))
-
-
-def _pattern(matrix: sp.csr_array) -> sp.csr_array:
-    return sp.csr_array((np.ones(matrix.nnz, bool), matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
 def _popularity(seen: sp.csr_array) -> FactorScorer:

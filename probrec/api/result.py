@@ -1,9 +1,9 @@
 """`Fit`: a fitted model, spoken to in raw ids."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -13,12 +13,28 @@ import scipy.sparse as sp
 from probrec.data.interactions import Interactions
 from probrec.data.tables import load_table
 from probrec.data.vocabulary import Vocabulary
-from probrec.errors import InputError, check_count
+from probrec.diagnostics.checks import predictive_checks
+from probrec.diagnostics.rates import Rates
+from probrec.errors import InputError, check_count, check_share
 from probrec.files import FilePath
 from probrec.inference.posterior import FAMILIES, Posterior
 from probrec.serving import storage
-from probrec.serving.ranking import Lists, top_lists
-from probrec.serving.scorers import SCORERS, FactorScorer
+from probrec.serving.ranking import Lists, pattern, top_lists
+from probrec.serving.scorers import SCORERS, FactorScorer, Scorer
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+_CSR = ("data", "indices", "indptr")
+_EXPORTED = 20
+
+# (user indices, item indices) → further columns of a frame of pairs
+PairColumns = Callable[[np.ndarray, np.ndarray], dict[str, np.ndarray]]
+
+
+def _no_columns(users: np.ndarray, items: np.ndarray) -> dict[str, np.ndarray]:
+    return {}
 
 
 @dataclass(frozen=True)
@@ -49,7 +65,7 @@ class Training:
 class Fit:
     users: Vocabulary
     items: Vocabulary
-    seen: sp.csr_array
+    observed: sp.csr_array  # the training values
     scorer: FactorScorer
     posterior: Posterior
     training: Training
@@ -61,6 +77,10 @@ class Fit:
     def elbo(self) -> list[np.ndarray]:
         """For each chain, the ELBO after each step."""
         return [np.array(trace) for trace in self.training.elbo]
+
+    @cached_property
+    def seen(self) -> sp.csr_array:
+        return pattern(self.observed)
 
     @cached_property
     def device_scorer(self) -> FactorScorer:
@@ -82,6 +102,9 @@ class Fit:
         candidates: Any = None,
         exclude: Any = None,
         include_seen: bool = False,
+        interval: float | None = None,
+        rank_by: str | float = "mean",
+        seed: int = 0,
         chunk_size: int | None = None,
     ) -> Iterator[pd.DataFrame]:
         """The best `n` items for each user, or fewer if fewer are left.
@@ -91,6 +114,9 @@ class Fit:
             candidates: The only items that may appear.
             exclude: Items that may not appear: for everyone, or as a mapping from user to items.
             include_seen: Allow items that the user had in training.
+            interval: A probability such as 0.9. Adds the rate's std, lower and upper.
+            rank_by: The rate's posterior "mean"; one posterior "draw", fixed by `seed`; or a quantile,
+                such as 0.9 to explore or 0.1 to play safe.
             chunk_size: Users to a frame.
         """
         check_count("n", n)
@@ -104,14 +130,16 @@ class Fit:
             hidden = hidden + self._pair_mask(exclude)
         elif exclude is not None:
             allowed = ~self._item_mask(exclude) & (True if allowed is None else allowed)
-        chunks = top_lists(self.device_scorer, rows, n, hidden, allowed, chunk_size)
-        return (self._frame(lists, "user", self.users.ids, "item") for lists in chunks)
+        spread = self._spread(interval)
+        chunks = top_lists(self._ranker(rank_by, seed), rows, n, hidden, allowed, chunk_size)
+        return (self._frame(lists, "user", self.users.ids, "item", spread) for lists in chunks)
 
-    def predict(self, pairs: Any) -> pd.DataFrame:
+    def predict(self, pairs: Any, *, interval: float | None = None) -> pd.DataFrame:
         """Expected values, as a frame of user, item and prediction.
 
         Args:
             pairs: (user, item) tuples, a frame with those columns, or `Interactions`.
+            interval: A probability such as 0.9. Adds the rate's std, lower and upper.
         """
         if isinstance(pairs, Interactions):
             pairs = pairs.to_frame()
@@ -122,10 +150,9 @@ class Fit:
             pairs = pd.DataFrame(pairs, columns=["user", "item"])
         table = load_table(pairs, {"user": None, "item": None}).frame
         users, items = self.users.indices(table["user"]), self.items.indices(table["item"])
+        ids = {"user": self.users.ids[users], "item": self.items.ids[items]}
         predictions = self.scorer.predict(users, items)
-        return pd.DataFrame(
-            {"user": self.users.ids[users], "item": self.items.ids[items], "prediction": predictions}
-        )
+        return pd.DataFrame({**ids, "prediction": predictions, **self._spread(interval)(users, items)})
 
     def similar_items(self, items: Any, n: int = 10) -> pd.DataFrame:
         """The items whose counts fall in the same factors, as a frame of item, similar, rank and score."""
@@ -148,8 +175,40 @@ class Fit:
         frame.insert(0, "chain", chain)
         return frame.reset_index(drop=True)
 
+    def check(self, draws: int = 10, seed: int = 0) -> pd.DataFrame:
+        """Sparsity, activity and popularity in the training data, beside their range in simulated copies."""
+        check_count("draws", draws)
+        return predictive_checks(Rates.of(self.posterior), self.observed, draws, np.random.default_rng(seed))
+
+    def to_arviz(
+        self, users: Any = None, items: Any = None, *, draws: int = 500, seed: int = 0
+    ) -> "xr.DataTree":
+        """Draws for some users and items, as ArviZ takes them. By default, the 20 most active of each."""
+        from probrec.diagnostics import export
+        from probrec.models import MODELS
+
+        check_count("draws", draws)
+        rows, ids = {}, {}
+        for side, vocabulary, chosen, axis in (
+            ("user", self.users, users, 1),
+            ("item", self.items, items, 0),
+        ):
+            if chosen is None:
+                rows[side] = np.argsort(-self.observed.sum(axis=axis), kind="stable")[:_EXPORTED]
+            else:
+                rows[side] = pd.unique(vocabulary.indices(chosen))
+            check_count(f"The number of {side}s", len(rows[side]))
+            ids[side] = vocabulary.ids[rows[side]]
+        export.check_size(self.posterior, len(rows["user"]), len(rows["item"]), draws)
+        model: Any = MODELS[self.training.model](**self.training.settings)
+        observed = self.observed[rows["user"]][:, rows["item"]].toarray()
+        if (observed % 1 == 0).all():  # ArviZ tells discrete data by its type
+            observed = observed.astype(np.int64)
+        rng = np.random.default_rng(seed)
+        return export.to_datatree(self.posterior, model, rows, ids, observed, self.elbo, draws, rng)
+
     def save(self, path: FilePath) -> None:
-        """Write one file that holds all of this fit, its ids and its seen items."""
+        """Write one file that holds all of this fit, its ids and its training values."""
         record = {
             "users": self.users.ids.tolist(),
             "items": self.items.ids.tolist(),
@@ -158,7 +217,7 @@ class Fit:
             "training": asdict(self.training),
         }
         groups = {
-            "seen": {"indices": self.seen.indices, "indptr": self.seen.indptr},
+            "observed": {name: getattr(self.observed, name) for name in _CSR},
             "scorer": vars(self.scorer),
         }
         groups |= {f"posterior/{site}": vars(marginal) for site, marginal in self.posterior.items()}
@@ -171,6 +230,24 @@ class Fit:
     def _similarity(self) -> FactorScorer:
         return jax.device_put(self.scorer.similarity())
 
+    def _ranker(self, rank_by: str | float, seed: int) -> Scorer:
+        if rank_by == "mean":
+            return self.device_scorer
+        if rank_by == "draw":
+            check_count("seed", seed, least=0)
+            return jax.device_put(Rates.of(self.posterior).draw(np.random.default_rng(seed)))
+        if not isinstance(rank_by, float) or not 0 < rank_by < 1:
+            raise InputError(
+                f"rank_by must be 'mean', 'draw' or a quantile between 0 and 1, not {rank_by!r}."
+            )
+        return jax.device_put(Rates.of(self.posterior).quantile(rank_by))
+
+    def _spread(self, interval: float | None) -> PairColumns:
+        if interval is None:
+            return _no_columns
+        check_share("interval", interval)
+        return partial(Rates.of(self.posterior).spread, interval=interval)
+
     def _item_mask(self, items: Any) -> np.ndarray:
         mask = np.zeros(len(self.items), bool)
         mask[self.items.indices(items)] = True
@@ -182,10 +259,15 @@ class Fit:
         columns = np.concatenate([np.zeros(0, int), *items])
         return sp.csr_array((np.ones(len(rows), bool), (rows, columns)), shape=self.seen.shape)
 
-    def _frame(self, lists: Lists, owner: str, owner_ids: pd.Index, listed: str) -> pd.DataFrame:
+    def _frame(
+        self, lists: Lists, owner: str, owner_ids: pd.Index, listed: str, more: PairColumns = _no_columns
+    ) -> pd.DataFrame:
         row, place = np.nonzero(lists.items >= 0)
-        ids = {owner: owner_ids[lists.users[row]], listed: self.items.ids[lists.items[row, place]]}
-        return pd.DataFrame({**ids, "rank": place + 1, "score": lists.scores[row, place]})
+        owners, items = lists.users[row], lists.items[row, place]
+        ids = {owner: owner_ids[owners], listed: self.items.ids[items]}
+        return pd.DataFrame(
+            {**ids, "rank": place + 1, "score": lists.scores[row, place], **more(owners, items)}
+        )
 
 
 def load(path: FilePath) -> Fit:
@@ -199,15 +281,14 @@ def load(path: FilePath) -> Fit:
 
     try:
         users, items = Vocabulary(record["users"], "user"), Vocabulary(record["items"], "item")
-        indices, indptr = arrays["seen/indices"], arrays["seen/indptr"]
-        seen = sp.csr_array((np.ones(len(indices), bool), indices, indptr), shape=(len(users), len(items)))
-        seen.check_format(full_check=True)
+        observed = sp.csr_array(tuple(arrays[f"observed/{name}"] for name in _CSR), (len(users), len(items)))
+        observed.check_format(full_check=True)
         scorer = SCORERS[record["scorer"]](**group("scorer"))
-        if scorer.shape != seen.shape:
-            raise ValueError(f"it has {seen.shape} ids for {scorer.shape} scores")
+        if scorer.shape != observed.shape:
+            raise ValueError(f"it has {observed.shape} ids for {scorer.shape} scores")
         posterior = {
             site: FAMILIES[kind](**group(f"posterior/{site}")) for site, kind in record["posterior"].items()
         }
-        return Fit(users, items, seen, scorer, posterior, Training(**record["training"]))
+        return Fit(users, items, observed, scorer, posterior, Training(**record["training"]))
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is not a consistent model file: {error!r}.") from None

@@ -67,6 +67,7 @@ def fit(arguments: Namespace) -> None:
 def recommend(arguments: Namespace) -> None:
     result = _load(arguments, arguments.candidates, arguments.exclude)
     users = arguments.users and result.users.cast(arguments.users)
+    options = _pick(arguments, "include_seen", "interval", "rank_by", "seed")
     item_files = _pick(arguments, "candidates", "exclude").items()
     items = {
         name: result.items.cast(read_ids(path, "item", arguments.encoding))
@@ -74,7 +75,7 @@ def recommend(arguments: Namespace) -> None:
         if path
     }
     _emit(
-        result.recommend_in_chunks(users, arguments.n, include_seen=arguments.include_seen, **items),
+        result.recommend_in_chunks(users, arguments.n, **options, **items),
         arguments,
     )
 
@@ -88,7 +89,7 @@ def predict(arguments: Namespace) -> None:
         _remark(f"Left out {(~known).sum():,} pairs with an unknown id.")
         table = table[known]
     pairs = pd.DataFrame({"user": result.users.cast(table["user"]), "item": result.items.cast(table["item"])})
-    _emit([result.predict(pairs)], arguments)
+    _emit([result.predict(pairs, interval=arguments.interval)], arguments)
 
 
 def similar(arguments: Namespace) -> None:
@@ -98,6 +99,10 @@ def similar(arguments: Namespace) -> None:
 
 def factors(arguments: Namespace) -> None:
     _emit([_load(arguments).top_items(arguments.n)], arguments)
+
+
+def check(arguments: Namespace) -> None:
+    _emit([_load(arguments).check().reset_index()], arguments)
 
 
 def evaluate(arguments: Namespace) -> None:

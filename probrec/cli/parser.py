@@ -1,5 +1,6 @@
 """The commands and their flags. It imports nothing heavy, so that --help is instant."""
 
+import re
 from argparse import SUPPRESS, ArgumentParser
 
 from probrec import __version__
@@ -66,6 +67,15 @@ def build_parser() -> ArgumentParser:
     _add_list(recommend, "--for", "ID", "these users only", dest="users")
     recommend.add_argument("--candidates", metavar="FILE", help="the only items to list, one id a line")
     recommend.add_argument("--exclude", metavar="FILE", help="items never to list, one id a line")
+    recommend.add_argument(
+        "--rank-by",
+        type=lambda text: float(text) if re.fullmatch(r"\d*\.\d+", text) else text,
+        default="mean",
+        metavar="HOW",
+        help="mean, draw, or a quantile such as 0.9 (default: mean)",
+    )
+    recommend.add_argument("--seed", type=int, default=0, metavar="N", help="of --rank-by draw")
+    _add_interval(recommend)
     _add_include_seen(recommend)
     _add_encoding(recommend)
 
@@ -74,6 +84,7 @@ def build_parser() -> ArgumentParser:
     )
     predict.add_argument("pairs", metavar="PAIRS", help="a file with a user and an item column")
     predict.add_argument("--skip-unknown", action="store_true", help="leave out pairs with an unknown id")
+    _add_interval(predict)
     _add_columns(predict, "user", "item")
 
     similar = command(
@@ -83,6 +94,8 @@ def build_parser() -> ArgumentParser:
     _add_length(similar)
 
     _add_length(command("factors", "List the top items of each factor.", uses_model=True, prints_table=True))
+
+    command("check", "Compare the training data with simulated copies.", uses_model=True, prints_table=True)
 
     evaluate = command("evaluate", "Score a model on held-out rows.", uses_model=True, prints_table=True)
     evaluate.add_argument("test", metavar="TEST", help="a file of held-out interactions")
@@ -99,6 +112,10 @@ def _add_list(parser: ArgumentParser, flag: str, metavar: str, summary: str, des
 
 def _add_length(parser: ArgumentParser) -> None:
     parser.add_argument("-n", type=int, default=10, help="the length of a list (default: 10)")
+
+
+def _add_interval(parser: ArgumentParser) -> None:
+    parser.add_argument("--interval", type=float, metavar="P", help="add std, lower and upper, as for 0.9")
 
 
 def _add_include_seen(parser: ArgumentParser) -> None:

@@ -97,7 +97,7 @@ def mean_auc(scorer: Scorer, held_out: HeldOut) -> float:
     return float(np.mean(values)) if values else float("nan")
 
 
-def errors(scorer: Scorer, held_out: HeldOut) -> dict[str, float]:
+def errors(scorer: FactorScorer, held_out: HeldOut) -> dict[str, float]:
     pairs = held_out.values.tocoo()
     truth, predictions = pairs.data.astype(float), scorer.predict(pairs.row, pairs.col)
     return {"mae": metrics.mae(truth, predictions), "rmse": metrics.rmse(truth, predictions)}

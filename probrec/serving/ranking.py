@@ -77,6 +77,11 @@ def top_lists(
     yield collect(*running)
 
 
+def pattern(matrix: sp.csr_array) -> sp.csr_array:
+    """True wherever the matrix stores an entry, a zero too."""
+    return sp.csr_array((np.ones(matrix.nnz, bool), matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
 def _round_up(count: int) -> int:
     return 1 << (int(count) - 1).bit_length()
 

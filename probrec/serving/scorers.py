@@ -1,4 +1,4 @@
-"""What ranking, prediction and evaluation need from a fitted model."""
+"""What ranking needs from a fitted model."""
 
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
@@ -13,17 +13,12 @@ _ENTRIES_A_CHUNK = 1 << 20
 class Scorer(Protocol):
     """A dataclass of arrays, registered as a pytree."""
 
-    kind: ClassVar[str]
-
     @property
     def shape(self) -> tuple[int, int]:
         """(users, items)."""
 
     def scores(self, users: jax.Array) -> jax.Array:
         """A block of users × all items. Traceable."""
-
-    def predict(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """The scores of single pairs."""
 
 
 @jax.tree_util.register_dataclass

@@ -1,0 +1,1 @@
+"""Looking into a posterior: uncertainty of rates, predictive checks, and the export to ArviZ."""
