@@ -7,17 +7,21 @@ __version__ = "0.1.0"
 
 # JAX and pandas take seconds to import, so each name loads on first use.
 _HOMES = {
+    "AutoConjugate": "inference.guide",
+    "ClosedFormELBO": "inference.elbo",
     "Fit": "api.result",
     "InputError": "errors",
     "Interactions": "data.interactions",
     "NumericalError": "errors",
     "PoissonFactorization": "models.poisson",
+    "dropout": "inference.dropout",
     "evaluate": "api.evaluating",
     "fit": "api.fitting",
     "jit": "sparse.compiler",
     "kfold": "data.splits",
     "load": "api.result",
     "read": "data.reading",
+    "start_params": "inference.svi",
     "split": "data.splits",
 }
 _SUBMODULES = {"datasets": "datasets", "metrics": "evaluation.metrics", "models": "models"}

@@ -25,7 +25,7 @@ def test_closed_form_moments():
 
 def test_intervals_agree_with_posterior_draws(shop_fit):
     lists = shop_fit.recommend(shop_fit.users.ids[:5], n=4, interval=0.9)
-    rates = shop_fit.to_arviz(lists["user"], lists["item"], draws=8000).posterior["rate"][0]
+    rates = shop_fit.to_arviz(lists["user"], lists["item"], draws=8000).posterior["pair_rate"][0]
     draws = np.array([rates.sel(user=row.user, item=row.item) for row in lists.itertuples()])
     np.testing.assert_allclose(draws.mean(1), lists["score"], rtol=0.05)
     np.testing.assert_allclose(draws.std(1), lists["std"], rtol=0.1)
@@ -82,12 +82,12 @@ def test_the_tree_holds_the_right_numbers(tree, shop, shop_fit):
     rows = shop[0].to_frame().set_index(["user", "item"])["value"]
     observed = tree.observed_data["counts"].to_series()
     assert observed.tolist() == rows.reindex(observed.index, fill_value=0).tolist()
-    expected = stats.poisson.logpmf(tree.observed_data["counts"], tree.posterior["rate"])
+    expected = stats.poisson.logpmf(tree.observed_data["counts"], tree.posterior["pair_rate"])
     np.testing.assert_allclose(tree.log_likelihood["counts"], expected, rtol=1e-5, atol=1e-9)
     total = shop_fit.recommend("c1", n=1000, include_seen=True)["score"].sum()
     assert tree.posterior["user_total"].sel(user="c1").mean() == pytest.approx(total, rel=0.03)
     assert tree.posterior_predictive["counts"].mean() == pytest.approx(
-        float(tree.posterior["rate"].mean()), rel=0.05
+        float(tree.posterior["pair_rate"].mean()), rel=0.05
     )
     assert tree.prior["user_rate"].mean() == pytest.approx(
         shop_fit.training.settings["mean_user_rate"], rel=0.05
@@ -105,7 +105,7 @@ def test_arviz_reads_the_tree(tree):
     )
     assert arviz_stats.loo(tree).elpd < tree.log_likelihood["counts"].sum(["user", "item"]).mean()
     assert len(arviz_stats.compare({"one": tree, "same": tree})) == 2
-    assert arviz_plots.plot_ppc_rootogram(tree, backend="matplotlib").viz["figure"].item().axes
+    assert arviz_plots.plot_ppc_tstat(tree, backend="matplotlib").viz["figure"].item().axes
 
 
 def test_an_export_allocates_for_its_corner_alone():

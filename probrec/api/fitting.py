@@ -1,30 +1,38 @@
 """`fit`: choose an engine, run its chains, and wrap the result."""
 
-from dataclasses import asdict
+import inspect
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from tqdm import tqdm
 
-from probrec.api.result import Fit, Training
+from probrec.api.result import Fit
+from probrec.api.training import Training
 from probrec.data.interactions import Interactions
 from probrec.errors import InputError, check_choice, check_count, check_positive, check_share
 from probrec.evaluation.protocol import HeldOut, ranking_scores
+from probrec.inference import nuts
 from probrec.inference.hpf import HPFAscent
-from probrec.inference.loop import Validator, run_chain
-from probrec.inference.posterior import Posterior, join_chains
+from probrec.inference.loop import Engine, Validator, run_chains
+from probrec.inference.posterior import Posterior, Structure
+from probrec.inference.structure import Study
 from probrec.models import HPF, Model, Popular
+from probrec.models.variant import Variant
 from probrec.serving.ranking import pattern
 from probrec.serving.scorers import FactorScorer
 
 _MOST_DEFAULT_CHAINS = 8
 _DEFAULT_WORK = 8_000_000
 _ROW_WORK = 20  # a user or an item costs a sweep about as much as this many non-zeros
+_NUTS_CHAINS, _NUTS_DRAWS = 4, 300
 _VALIDATION_USERS = 4096
 
 
 def fit(
-    model: Model,
+    model: Model | Callable[..., Any],
     data: Interactions,
     *,
     method: str | None = None,
@@ -33,20 +41,24 @@ def fit(
     dropout: float = 0.0,
     validation: Interactions | None = None,
     tolerance: float = 3e-4,
+    optimizer: Any = None,
     seed: int = 0,
     progress: bool | None = None,
 ) -> Fit:
     """Fit a model to interactions.
 
     Args:
-        method: "cavi", coordinate ascent.
+        model: One of `probrec.models`, a variant of one, or a NumPyro function of the data.
+        method: "cavi" is hand-written coordinate ascent, the default where it exists; "svi" fits any model;
+            "nuts" samples small ones, with `steps` draws a chain.
         chains: Independent starts, whose scores are averaged. By default 8, and fewer on large data.
         steps: Steps after the start. By default, until the ELBO gains less than `tolerance` of itself a step.
         dropout: The share of the non-zeros that each step leaves out.
         validation: Held-out rows. Each chain then stops when its nDCG@10 on them does, and keeps its best.
+        optimizer: An optax or NumPyro optimiser, for the sites that SVI gives gradient steps.
         progress: Show a bar on standard error. By default, if that is a terminal.
     """
-    if not isinstance(model, Model):
+    if inspect.isclass(model) or not (isinstance(model, Model) or callable(model)):
         raise InputError(f"Expected a model such as probrec.models.HPF(), not {model!r}.")
     if not isinstance(data, Interactions):
         raise InputError(f"Expected Interactions, not {type(data).__name__}. Make them with probrec.read().")
@@ -59,35 +71,50 @@ def fit(
     check_share("dropout", dropout)
     check_positive("tolerance", tolerance)
 
-    model = model.resolve(data)
+    model = (model if isinstance(model, Model) else Variant(model)).resolve(data)
     if isinstance(model, Popular):
         if method or chains or steps or dropout or validation is not None:
             raise InputError(
                 "popular only counts, so it takes no method, chains, steps, dropout or validation."
             )
-        training = Training(model.name, asdict(model), "count", seed)
+        training = Training(model.name, model.settings(), "count", seed)
         return Fit(data.users, data.items, data.matrix, _popularity(data.matrix), {}, training)
 
-    assert isinstance(model, HPF)
-    check_choice("method", method or "cavi", ["cavi"])
-    engine = HPFAscent(model, data, dropout)
-    validate = (
-        None
-        if validation is None
-        else _validator(HeldOut.align(validation, data.users, data.items, pattern(data.matrix)))
+    method = method or ("cavi" if type(model) is HPF else "svi")
+    check_choice("method", method, ["cavi", "svi", "nuts"])
+    if optimizer is not None and method != "svi":
+        raise InputError(f"The method {method!r} takes no optimizer.")
+    show = sys.stderr.isatty() if progress is None else progress
+    training = Training(model.name, model.settings(), method, seed, dropout)
+    if method == "nuts":
+        if dropout or validation is not None:
+            raise InputError("The method 'nuts' takes no dropout or validation.")
+        study, chains = Study(model, data), chains or _NUTS_CHAINS
+        posterior, structure = nuts.sample(study, chains, steps or _NUTS_DRAWS, seed, show), study.structure
+        training = replace(training, stopped_by=["steps"] * chains)
+    else:
+        engine = _engine(model, data, method, dropout, optimizer)
+        structure, validate = engine.structure, None
+        if validation is not None:
+            validate = _validator(
+                HeldOut.align(validation, data.users, data.items, pattern(data.matrix)), structure
+            )
+        rngs = np.random.default_rng(seed).spawn(chains or _default_chains(data))
+        posterior, elbo, stopped_by = run_chains(engine, rngs, steps, tolerance, validate, show)
+        training = replace(training, elbo=elbo, stopped_by=stopped_by, updates=getattr(engine, "updates", {}))
+    return Fit(
+        data.users, data.items, data.matrix, _scorer(posterior, structure), posterior, training, structure
     )
-    chains = chains or _default_chains(data)
-    runs = []
-    hide = None if progress is None else not progress
-    with tqdm(total=steps and steps * chains, unit="step", disable=hide, leave=False) as bar:
-        for number, rng in enumerate(np.random.default_rng(seed).spawn(chains), 1):
-            bar.set_description(f"{model.name}, chain {number}/{chains}")
-            runs.append(run_chain(engine, rng, steps=steps, tolerance=tolerance, validate=validate, bar=bar))
-    elbo, stopped_by = [run.elbo.tolist() for run in runs], [run.stopped_by for run in runs]
-    posterior = join_chains([run.posterior for run in runs])
-    del runs
-    training = Training(model.name, asdict(model), "cavi", seed, dropout, elbo, stopped_by)
-    return Fit(data.users, data.items, data.matrix, _scorer(posterior), posterior, training)
+
+
+def _engine(model: Model, data: Interactions, method: str, dropout: float, optimizer: Any) -> Engine:
+    if method == "svi":
+        from probrec.inference.svi import VariantSVI  # optax is slow to import
+
+        return VariantSVI(model, data, dropout, optimizer)
+    if type(model) is not HPF:
+        raise InputError("The method 'cavi' has HPF's own priors written into it. Fit a variant by 'svi'.")
+    return HPFAscent(model, data, dropout)
 
 
 def _default_chains(data: Interactions) -> int:
@@ -100,10 +127,12 @@ def _popularity(seen: sp.csr_array) -> FactorScorer:
     return FactorScorer(np.ones((seen.shape[0], 1), np.float32), shares[:, None].astype(np.float32))
 
 
-def _scorer(posterior: Posterior) -> FactorScorer:
-    return FactorScorer.average(posterior["user_factors"].mean, posterior["item_factors"].mean)
+def _scorer(posterior: Posterior, structure: Structure) -> FactorScorer:
+    return FactorScorer.average(
+        posterior[structure.user_factors].mean, posterior[structure.item_factors].mean
+    )
 
 
-def _validator(held_out: HeldOut) -> Validator:
+def _validator(held_out: HeldOut, structure: Structure) -> Validator:
     sample = held_out.thin(_VALIDATION_USERS)
-    return lambda posterior: ranking_scores(_scorer(posterior), sample, 10)["ndcg"]
+    return lambda posterior: ranking_scores(_scorer(posterior, structure), sample, 10)["ndcg"]

@@ -1,7 +1,7 @@
 """`Fit`: a fitted model, spoken to in raw ids."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from probrec.api.training import Training
 from probrec.data.interactions import Interactions
 from probrec.data.tables import load_table
 from probrec.data.vocabulary import Vocabulary
@@ -17,7 +18,7 @@ from probrec.diagnostics.checks import predictive_checks
 from probrec.diagnostics.rates import Rates
 from probrec.errors import InputError, check_count, check_share
 from probrec.files import FilePath
-from probrec.inference.posterior import FAMILIES, Posterior
+from probrec.inference.posterior import FAMILIES, Posterior, Structure
 from probrec.serving import storage
 from probrec.serving.ranking import Lists, pattern, top_lists
 from probrec.serving.scorers import SCORERS, FactorScorer, Scorer
@@ -37,30 +38,6 @@ def _no_columns(users: np.ndarray, items: np.ndarray) -> dict[str, np.ndarray]:
     return {}
 
 
-@dataclass(frozen=True)
-class Training:
-    """How a fit came about. The lists have one entry a chain."""
-
-    model: str
-    settings: dict[str, Any]
-    method: str
-    seed: int
-    dropout: float = 0.0
-    elbo: list[list[float]] = field(default_factory=list, repr=False)
-    stopped_by: list[str] = field(default_factory=list)
-
-    def __str__(self) -> str:
-        text = self.model + (
-            f" with {self.settings['factors']} factors" if "factors" in self.settings else ""
-        )
-        if not self.elbo:
-            return text
-        chains = f"{len(self.elbo)} chain{'s' * (len(self.elbo) > 1)}"
-        steps = round(np.mean([len(trace) for trace in self.elbo]))
-        reasons = " or ".join(sorted(set(self.stopped_by)))
-        return f"{text} by {self.method}: {chains} of {steps} steps, stopped by {reasons}"
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
     users: Vocabulary
@@ -69,6 +46,7 @@ class Fit:
     scorer: FactorScorer
     posterior: Posterior
     training: Training
+    structure: Structure | None = None
 
     def __repr__(self) -> str:
         return f"Fit({self.training}; {len(self.users):,} users, {len(self.items):,} items)"
@@ -165,7 +143,7 @@ class Fit:
     def top_items(self, n: int = 10) -> pd.DataFrame:
         """Each factor's items by expected count, as a frame of chain, factor, item, rank and score."""
         check_count("n", n)
-        chains = max(1, len(self.training.elbo))
+        chains = self._rates.theta.shape[0] if self.structure else 1
         profiles = chains * self.scorer.item_profiles()
         width = profiles.shape[1]
         scorer = FactorScorer(np.eye(width, dtype=np.float32), profiles)
@@ -178,7 +156,7 @@ class Fit:
     def check(self, draws: int = 10, seed: int = 0) -> pd.DataFrame:
         """Sparsity, activity and popularity in the training data, beside their range in simulated copies."""
         check_count("draws", draws)
-        return predictive_checks(Rates.of(self.posterior), self.observed, draws, np.random.default_rng(seed))
+        return predictive_checks(self._rates, self.observed, draws, np.random.default_rng(seed))
 
     def to_arviz(
         self, users: Any = None, items: Any = None, *, draws: int = 500, seed: int = 0
@@ -199,13 +177,27 @@ class Fit:
                 rows[side] = pd.unique(vocabulary.indices(chosen))
             check_count(f"The number of {side}s", len(rows[side]))
             ids[side] = vocabulary.ids[rows[side]]
-        export.check_size(self.posterior, len(rows["user"]), len(rows["item"]), draws)
-        model: Any = MODELS[self.training.model](**self.training.settings)
+        chains = len(self.training.stopped_by) if self.training.method == "nuts" else None
+        draws = self._rates.theta.shape[0] if chains else draws
+        export.check_size(self._rates, len(rows["user"]), len(rows["item"]), draws)
+        assert self.structure is not None
+        built_in = MODELS.get(self.training.model)
+        model: Any = built_in and built_in(**self.training.settings)
         observed = self.observed[rows["user"]][:, rows["item"]].toarray()
         if (observed % 1 == 0).all():  # ArviZ tells discrete data by its type
             observed = observed.astype(np.int64)
         rng = np.random.default_rng(seed)
-        return export.to_datatree(self.posterior, model, rows, ids, observed, self.elbo, draws, rng)
+        return export.to_datatree(
+            self.posterior,
+            self.structure,
+            model,
+            rows,
+            ids,
+            observed,
+            self.elbo,
+            (chains or 1, draws // (chains or 1)),
+            rng,
+        )
 
     def save(self, path: FilePath) -> None:
         """Write one file that holds all of this fit, its ids and its training values."""
@@ -215,8 +207,9 @@ class Fit:
             "scorer": self.scorer.kind,
             "posterior": {site: marginal.family for site, marginal in self.posterior.items()},
             "training": asdict(self.training),
+            "structure": self.structure and asdict(self.structure),
         }
-        groups = {
+        groups: dict[str, Mapping[str, np.ndarray]] = {
             "observed": {name: getattr(self.observed, name) for name in _CSR},
             "scorer": vars(self.scorer),
         }
@@ -225,6 +218,12 @@ class Fit:
             f"{group}/{name}": array for group, named in groups.items() for name, array in named.items()
         }
         storage.write(path, record, arrays)
+
+    @property
+    def _rates(self) -> Rates:
+        if self.structure is None:
+            raise InputError("This model has no posterior, so it has no uncertainty to give.")
+        return Rates(*(self.posterior[site] for site in self.structure.factor_sites))
 
     @cached_property
     def _similarity(self) -> FactorScorer:
@@ -235,18 +234,18 @@ class Fit:
             return self.device_scorer
         if rank_by == "draw":
             check_count("seed", seed, least=0)
-            return jax.device_put(Rates.of(self.posterior).draw(np.random.default_rng(seed)))
+            return jax.device_put(self._rates.draw(np.random.default_rng(seed)))
         if not isinstance(rank_by, float) or not 0 < rank_by < 1:
             raise InputError(
                 f"rank_by must be 'mean', 'draw' or a quantile between 0 and 1, not {rank_by!r}."
             )
-        return jax.device_put(Rates.of(self.posterior).quantile(rank_by))
+        return jax.device_put(self._rates.quantile(rank_by))
 
     def _spread(self, interval: float | None) -> PairColumns:
         if interval is None:
             return _no_columns
         check_share("interval", interval)
-        return partial(Rates.of(self.posterior).spread, interval=interval)
+        return partial(self._rates.spread, interval=interval)
 
     def _item_mask(self, items: Any) -> np.ndarray:
         mask = np.zeros(len(self.items), bool)
@@ -289,6 +288,7 @@ def load(path: FilePath) -> Fit:
         posterior = {
             site: FAMILIES[kind](**group(f"posterior/{site}")) for site, kind in record["posterior"].items()
         }
-        return Fit(users, items, observed, scorer, posterior, Training(**record["training"]))
+        structure = record["structure"] and Structure(**record["structure"])
+        return Fit(users, items, observed, scorer, posterior, Training(**record["training"]), structure)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is not a consistent model file: {error!r}.") from None

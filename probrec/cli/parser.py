@@ -50,7 +50,7 @@ def build_parser() -> ArgumentParser:
     fit.add_argument("-o", "--output", required=True, metavar="FILE", help="where to save the model")
     fit.add_argument("--model", default="hpf", metavar="NAME", help="see probrec models (default: hpf)")
     _add_list(fit, "--set", "NAME=VALUE", "the model's settings, such as factors=50")
-    fit.add_argument("--method", metavar="M", help="the engine: cavi")
+    fit.add_argument("--method", metavar="M", help="the engine: cavi, svi or nuts")
     fit.add_argument(
         "--chains", type=int, metavar="N", help="starts to average (default: 8, fewer on large data)"
     )

@@ -104,15 +104,21 @@ class Interactions:
     @cached_property
     def counts(self) -> "SparseCounts":
         """The matrix on the device, for `obs=` in a NumPyro model."""
+        import jax
+
         from probrec.sparse.counts import SparseCounts
 
-        return SparseCounts.from_scipy(self.matrix)
+        with jax.ensure_compile_time_eval():  # the first use may be under jit, whose tracers must not be kept
+            return SparseCounts.from_scipy(self.matrix)
 
     def without_counts(self) -> "ModelData":
         """The same sizes with nothing observed, so that a model simulates its counts."""
+        return self.for_model(None)
+
+    def for_model(self, counts: "SparseCounts | None") -> "ModelData":
         from probrec.sparse.counts import ModelData
 
-        return ModelData(None, self.n_users, self.n_items, self.total, self.effective_items)
+        return ModelData(counts, self.n_users, self.n_items, self.total, self.effective_items)
 
     def pair_keys(self) -> np.ndarray:
         """One number for each row, equal where two rows name the same pair."""

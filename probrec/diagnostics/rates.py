@@ -10,8 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import gammaincinv, ndtri
 
-from probrec.errors import InputError
-from probrec.inference.posterior import Gamma, Posterior
+from probrec.inference.posterior import Gamma
 from probrec.serving.scorers import FactorScorer
 
 _ENTRIES_A_CHUNK = 1 << 20
@@ -21,12 +20,6 @@ _ENTRIES_A_CHUNK = 1 << 20
 class Rates:
     theta: Gamma
     beta: Gamma
-
-    @classmethod
-    def of(cls, posterior: Posterior) -> "Rates":
-        if not posterior:
-            raise InputError("This model has no posterior, so it has no uncertainty to give.")
-        return cls(posterior["user_factors"], posterior["item_factors"])
 
     def moments(self, users: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the variance of single pairs."""

@@ -10,7 +10,7 @@ from scipy.special import gammaln
 
 from probrec.data.interactions import Interactions
 from probrec.inference.loop import averaging_step, repeat
-from probrec.inference.posterior import Gamma, Posterior
+from probrec.inference.posterior import Gamma, Posterior, Structure
 from probrec.inference.special import digamma, entropy_of_shape
 from probrec.inference.start import neighbourhood_counts
 from probrec.models.hpf import HPF, typical_factor
@@ -58,6 +58,8 @@ class HPFAscent:
 
     def __init__(self, model: HPF, data: Interactions, dropout: float = 0.0) -> None:
         self.model, self.data, self.dropout = model.resolve(data), data, float(dropout)
+        sides = {site: site.partition("_")[0] for site in model.latent_sites}
+        self.structure = Structure("user_factors", "item_factors", sides)
         self.priors = (
             self._prior(self.model.user_shape, self.model.mean_user_rate),
             self._prior(self.model.item_shape, self.model.mean_item_rate),

@@ -11,7 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from probrec.errors import NumericalError
-from probrec.inference.posterior import Posterior
+from probrec.inference.posterior import Posterior, Structure, join_chains
 
 MOST_STEPS = 2000
 _PATIENCE = 3
@@ -23,6 +23,7 @@ Validator = Callable[[Posterior], float]
 
 
 class Engine(Protocol):
+    structure: Structure
     window: int  # the number of steps over which the ELBO's progress shows
 
     def init(self, rng: np.random.Generator) -> Any:
@@ -38,11 +39,32 @@ class Engine(Protocol):
 @dataclass(frozen=True)
 class Chain:
     posterior: Posterior
-    elbo: np.ndarray  # after each step; the last entry is the posterior's
+    elbo: list[float]  # after each step; the last entry is the posterior's
     stopped_by: str
 
 
-def run_chain(
+def run_chains(
+    engine: Engine,
+    rngs: list[np.random.Generator],
+    steps: int | None,
+    tolerance: float,
+    validate: Validator | None,
+    progress: bool,
+) -> tuple[Posterior, list[list[float]], list[str]]:
+    """The joined posterior, and each chain's ELBO trace and reason to stop."""
+    runs = []
+    with tqdm(total=steps and steps * len(rngs), unit="step", disable=not progress, leave=False) as bar:
+        for number, rng in enumerate(rngs, 1):
+            bar.set_description(f"chain {number}/{len(rngs)}")
+            runs.append(_run_chain(engine, rng, steps=steps, tolerance=tolerance, validate=validate, bar=bar))
+    return (
+        join_chains([run.posterior for run in runs]),
+        [run.elbo for run in runs],
+        [run.stopped_by for run in runs],
+    )
+
+
+def _run_chain(
     engine: Engine,
     rng: np.random.Generator,
     *,
@@ -79,7 +101,7 @@ def run_chain(
     _extend(trace, last_elbo, lambda: engine.posterior(state))
     if best is None:
         best_step, best = len(trace) - 1, engine.posterior(state)
-    return Chain(best, np.array(trace[1 : best_step + 1]), stopped_by)
+    return Chain(best, trace[1 : best_step + 1], stopped_by)
 
 
 def repeat(step: Callable[[Any], tuple[Any, jax.Array]], state: Any, steps: int) -> tuple[Any, jax.Array]:

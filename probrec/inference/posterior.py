@@ -2,19 +2,38 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 
 @dataclass(frozen=True)
-class Gamma:
-    """One site's posterior: chains × rows, and perhaps × factors."""
+class Marginal:
+    """One site's posterior. Its fields are arrays of one shape, with the chain as axis 0."""
 
-    family: ClassVar[str] = "gamma"
+    family: ClassVar[str]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return next(iter(vars(self).values())).shape
+
+    def rows(self, rows: np.ndarray) -> Self:
+        """Those users or items alone, in float64."""
+        return type(self)(*(array[:, rows].astype(float) for array in vars(self).values()))
+
+
+@dataclass(frozen=True)
+class Gamma(Marginal):
+    family = "gamma"
 
     concentration: np.ndarray
     rate: np.ndarray
+
+    @classmethod
+    def matching(cls, mean: np.ndarray, variance: np.ndarray) -> "Gamma":
+        mean = np.maximum(mean, 1e-15)
+        rate = mean / np.maximum(variance, 1e-6 * mean**2)
+        return cls(mean * rate, rate)
 
     @property
     def mean(self) -> np.ndarray:
@@ -24,30 +43,90 @@ class Gamma:
     def variance(self) -> np.ndarray:
         return self.mean / self.rate
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.concentration.shape
-
-    def rows(self, rows: np.ndarray) -> "Gamma":
-        """Those users or items alone, in float64."""
-        return Gamma(self.concentration[:, rows].astype(float), self.rate[:, rows].astype(float))
-
     def draw(self, rng: np.random.Generator, chains: np.ndarray) -> np.ndarray:
         """One draw from each chain named."""
         return rng.standard_gamma(self.concentration[chains], dtype=self.rate.dtype) / self.rate[chains]
 
 
-Posterior = dict[str, Gamma]
-FAMILIES: dict[str, type] = {family.family: family for family in (Gamma,)}
+@dataclass(frozen=True)
+class Dirichlet(Marginal):
+    family = "dirichlet"
+
+    concentration: np.ndarray
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.concentration / self.concentration.sum(-1, keepdims=True)
+
+    @property
+    def variance(self) -> np.ndarray:
+        return self.mean * (1 - self.mean) / (self.concentration.sum(-1, keepdims=True) + 1)
+
+    def draw(self, rng: np.random.Generator, chains: np.ndarray) -> np.ndarray:
+        gammas = rng.standard_gamma(self.concentration[chains]) + 1e-300
+        return gammas / gammas.sum(-1, keepdims=True)
+
+
+@dataclass(frozen=True)
+class Normal(Marginal):
+    family = "normal"
+
+    mean: np.ndarray
+    scale: np.ndarray
+
+    @property
+    def variance(self) -> np.ndarray:
+        return self.scale**2
+
+    def draw(self, rng: np.random.Generator, chains: np.ndarray) -> np.ndarray:
+        return rng.normal(self.mean[chains], self.scale[chains])
+
+
+@dataclass(frozen=True)
+class Point(Marginal):
+    """A parameter that is optimised, such as a network's weights."""
+
+    family = "point"
+
+    mean: np.ndarray
+
+
+@dataclass(frozen=True)
+class Draws(Marginal):
+    """From MCMC. Axis 0 runs through each chain's draws in turn."""
+
+    family = "draws"
+
+    mean: np.ndarray
+
+    def draw(self, rng: np.random.Generator, chains: np.ndarray) -> np.ndarray:
+        return self.mean[chains]
+
+
+Posterior = dict[str, Any]  # a Marginal for each site
+FAMILIES: dict[str, type] = {family.family: family for family in (Gamma, Dirichlet, Normal, Point, Draws)}
+
+
+@dataclass(frozen=True)
+class Structure:
+    """What a model's sites are for, since their names say nothing."""
+
+    user_factors: str  # the Gamma sites that are, or stand for, the likelihood's arguments
+    item_factors: str
+    sides: dict[str, str]  # "user" or "item", for the sites with a row for each
+
+    @property
+    def factor_sites(self) -> tuple[str, str]:
+        return self.user_factors, self.item_factors
 
 
 def join_chains(chains: Sequence[Posterior]) -> Posterior:
     if len(chains) == 1:
         return chains[0]
 
-    def join(parts: list[Gamma]) -> Gamma:
+    def join(parts: list[Marginal]) -> Marginal:
         return type(parts[0])(
-            **{name: np.concatenate([vars(p)[name] for p in parts]) for name in vars(parts[0])}
+            *map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True))
         )
 
     return {site: join([chain[site] for chain in chains]) for site in chains[0]}

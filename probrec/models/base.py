@@ -1,7 +1,7 @@
 """What all models share."""
 
-from dataclasses import dataclass
-from typing import ClassVar, Self
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar, Self
 
 from probrec.data.interactions import Interactions
 from probrec.sparse.counts import ModelData
@@ -16,3 +16,7 @@ class Model:
     def resolve(self, data: Data) -> Self:
         """The same model, with every setting that was left to the data filled in."""
         return self
+
+    def settings(self) -> dict[str, Any]:
+        """What a model file records of it."""
+        return asdict(self)

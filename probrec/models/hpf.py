@@ -12,6 +12,7 @@ import numpyro.distributions as dist
 from probrec.errors import InputError, check_count, check_positive
 from probrec.models.base import Data, Model
 from probrec.models.poisson import PoissonFactorization
+from probrec.models.variant import Prior, WithPriors
 
 _MOST_DEFAULT_FACTORS = 128
 _MOST_FACTORS = 4096
@@ -61,6 +62,14 @@ class HPF(Model):
             rate = numpyro.sample(f"{side}_rate", dist.Gamma(self.rate_shape, self.rate_shape / mean_rate))
         prior = dist.Gamma(jnp.full(self.factors, shape), rate[..., None]).to_event(1)
         return numpyro.sample(f"{side}_factors", prior)
+
+    @property
+    def latent_sites(self) -> tuple[str, ...]:
+        return ("user_factors", "item_factors", *("user_rate", "item_rate") * self.hierarchical)
+
+    def with_priors(self, **priors: Prior) -> WithPriors:
+        """A variant with other priors, by site name, such as `item_rate=dist.LogNormal(0, 1)`."""
+        return WithPriors(self, priors)
 
     def resolve(self, data: Data) -> Self:
         factors = self.factors or min(

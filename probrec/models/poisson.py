@@ -45,12 +45,11 @@ class PoissonFactorization(Distribution):
             raise InputError(
                 f"Expected users × factors and items × factors, not {shapes[0]} and {shapes[1]}."
             )
-        self.user_factors = jnp.asarray(user_factors, float)
-        self.item_factors = jnp.asarray(item_factors, float)
+        self.user_factors, self.item_factors = map(_as_floats, (user_factors, item_factors))
         self.capacity = capacity
         super().__init__(shapes[0][:1], shapes[1][:1], validate_args=validate_args)
 
-    def log_prob(self, value: SparseCounts) -> jax.Array:
+    def check_counts(self, value: Any) -> None:
         if not isinstance(value, SparseCounts):
             raise InputError(
                 f"Observe data.counts or SparseCounts.from_scipy(...), not {type(value).__name__}."
@@ -59,6 +58,9 @@ class PoissonFactorization(Distribution):
             raise InputError(
                 f"The factors describe a {self.shape()} matrix, but the counts are {value.shape}."
             )
+
+    def log_prob(self, value: SparseCounts) -> jax.Array:
+        self.check_counts(value)
         theta, beta = self.user_factors, self.item_factors
         return weighted_log_rates(value, theta, beta) - theta @ column_sums(beta) - value.log_factorials
 
@@ -84,6 +86,11 @@ class PoissonFactorization(Distribution):
         if reinterpreted_batch_ndims != 0:
             raise InputError("A user's row of counts is already one event. Leave out to_event().")
         return self
+
+
+def _as_floats(x: Any) -> jax.Array:
+    """The very same array if it can be, so that engines recognise a site's value."""
+    return x if isinstance(x, jax.Array) and x.dtype == jnp.result_type(float) else jnp.asarray(x, float)
 
 
 @jax.custom_vjp

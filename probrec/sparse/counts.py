@@ -1,6 +1,7 @@
 """A count matrix on the device, and the data that a NumPyro model receives."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -43,6 +44,14 @@ class SparseCounts:
     def ndim(self) -> int:
         """NumPyro asks this of every value."""
         return len(self.shape)
+
+    def thinned(self, rate: float, salt: jax.Array | int) -> "SparseCounts":
+        """Under dropout. The totals and constants stay those of the whole data."""
+        scale = partial(dropout_scale, rate=jnp.asarray(rate), salt=jnp.asarray(salt, jnp.uint32))
+        users, items = self.by_user, self.by_item
+        by_user = replace(users, values=users.values * scale(users.rows[..., None], users.columns))
+        by_item = replace(items, values=items.values * scale(items.columns, items.rows[..., None]))
+        return replace(self, by_user=by_user, by_item=by_item)
 
     def unstack(self) -> list["SparseCounts"]:
         """The single matrices in a batch of draws."""

@@ -1,0 +1,35 @@
+"""The record of how a fit came about."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Training:
+    """The lists have one entry a chain. `updates` gives the kind of step that each site took."""
+
+    model: str
+    settings: dict[str, Any]
+    method: str
+    seed: int
+    dropout: float = 0.0
+    elbo: list[list[float]] = field(default_factory=list, repr=False)
+    stopped_by: list[str] = field(default_factory=list)
+    updates: dict[str, str] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        text = self.model + (
+            f" with {self.settings['factors']} factors" if "factors" in self.settings else ""
+        )
+        if self.stopped_by:
+            text += f" by {self.method}: {len(self.stopped_by)} chain{'s' * (len(self.stopped_by) > 1)}"
+        if self.elbo:
+            steps = round(np.mean([len(trace) for trace in self.elbo]))
+            text += f" of {steps} steps, stopped by {' or '.join(sorted(set(self.stopped_by)))}"
+        for kind in sorted(set(self.updates.values())):
+            text += (
+                f"; {kind} steps for {', '.join(site for site, its in self.updates.items() if its == kind)}"
+            )
+        return text

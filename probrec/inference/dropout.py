@@ -1,0 +1,24 @@
+"""Dropout as a NumPyro handler."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from numpyro.primitives import Messenger
+
+from probrec.sparse.counts import SparseCounts
+
+
+class dropout(Messenger):
+    """Leave a share `rate` of the observed non-zeros out of a model, and scale up the rest.
+
+    The integer `salt` picks them; give another at each step.
+    """
+
+    def __init__(self, fn: Callable[..., Any] | None = None, *, rate: float, salt: jax.Array | int) -> None:
+        super().__init__(fn)
+        self.rate, self.salt = rate, salt
+
+    def process_message(self, message: dict[str, Any]) -> None:
+        if message["type"] == "sample" and isinstance(message["value"], SparseCounts):
+            message["value"] = message["value"].thinned(self.rate, self.salt)

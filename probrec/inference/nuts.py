@@ -1,0 +1,47 @@
+"""NumPyro's NUTS, the reference for small data."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from numpyro import handlers
+from numpyro.infer import MCMC, NUTS, init_to_median
+
+from probrec.errors import InputError
+from probrec.inference.posterior import Draws, Gamma, Posterior
+from probrec.inference.structure import ARGUMENTS, Study
+
+MOST_UNKNOWNS = 20_000
+
+
+def sample(study: Study, chains: int, draws: int, seed: int, progress: bool) -> Posterior:
+    """As many warm-up steps as draws. Each draw stands where a variational posterior has a chain."""
+    unknowns = sum(int(np.prod(site.shape)) for site in study.guide.sites.values())
+    if unknowns > MOST_UNKNOWNS:
+        raise InputError(
+            f"'nuts' is limited to {MOST_UNKNOWNS:,} unknowns, and this has {unknowns:,}. Use 'svi'."
+        )
+    if study.weights:
+        raise InputError(f"'nuts' cannot fit {', '.join(study.weights)}, for want of a prior. Use 'svi'.")
+    kernel = NUTS(study.model, init_strategy=init_to_median)
+    mcmc = MCMC(
+        kernel,
+        num_warmup=draws,
+        num_samples=draws,
+        num_chains=chains,
+        chain_method="vectorized",
+        progress_bar=progress,
+    )
+    mcmc.run(jax.random.key(seed), study.data)
+    values = {name: mcmc.get_samples()[name] for name in study.guide.sites}
+
+    def arguments(draw: dict[str, jax.Array]) -> list[jax.Array]:
+        trace: Any = handlers.trace(handlers.substitute(study.model, draw)).get_trace(study.data)
+        return [getattr(trace[study.likelihood]["fn"], name) for name in ARGUMENTS]
+
+    posterior: Posterior = {name: Draws(np.asarray(x)) for name, x in values.items()}
+    for name, x in zip(
+        study.structure.factor_sites, jax.device_get(jax.jit(jax.vmap(arguments))(values)), strict=True
+    ):
+        posterior[name] = Gamma.matching(x, np.zeros_like(x))
+    return posterior
