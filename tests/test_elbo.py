@@ -14,7 +14,8 @@ from numpyro.infer.util import log_density
 from scipy import stats
 
 import probrec as pr
-from probrec.inference.elbo import Objective, core
+from probrec.inference.closed_forms import core
+from probrec.inference.elbo import Objective
 from probrec.inference.guide import _QuickGamma
 
 DATA = pr.Interactions.from_sparse(sp.csr_array([[1, 0, 3], [0, 2, 1]]))

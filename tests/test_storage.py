@@ -1,5 +1,6 @@
 import os
 import stat
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -52,6 +53,12 @@ def test_a_damaged_file_is_refused(saved, damage):
     saved.write_bytes(damage(saved.read_bytes()))
     with pytest.raises(pr.InputError, match="damaged"):
         pr.load(saved)
+
+
+def test_a_file_of_version_1_still_opens():
+    folder = Path(__file__).parent / "formats"
+    lists = pr.load(folder / "v1.model").recommend(n=2, interval=0.9)
+    pd.testing.assert_frame_equal(lists, pd.read_csv(folder / "v1.csv"), check_dtype=False, rtol=1e-4)
 
 
 def test_a_newer_version_is_refused(shop_fit, saved, monkeypatch):

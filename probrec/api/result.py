@@ -1,7 +1,7 @@
 """`Fit`: a fitted model, spoken to in raw ids."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from probrec.api.saving import read_fields, write_fit
 from probrec.api.training import Training
 from probrec.data.interactions import Interactions
 from probrec.data.tables import load_table
@@ -18,16 +19,14 @@ from probrec.diagnostics.checks import predictive_checks
 from probrec.diagnostics.rates import Rates
 from probrec.errors import InputError, check_count, check_share
 from probrec.files import FilePath
-from probrec.inference.posterior import FAMILIES, Posterior, Structure
-from probrec.serving import storage
+from probrec.inference.posterior import Posterior, Structure
 from probrec.serving.ranking import Lists, pattern, top_lists
-from probrec.serving.scorers import SCORERS, FactorScorer, Scorer
+from probrec.serving.scorers import FactorScorer, Scorer
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
-_CSR = ("data", "indices", "indptr")
 _EXPORTED = 20
 
 # (user indices, item indices) → further columns of a frame of pairs
@@ -201,23 +200,7 @@ class Fit:
 
     def save(self, path: FilePath) -> None:
         """Write one file that holds all of this fit, its ids and its training values."""
-        record = {
-            "users": self.users.ids.tolist(),
-            "items": self.items.ids.tolist(),
-            "scorer": self.scorer.kind,
-            "posterior": {site: marginal.family for site, marginal in self.posterior.items()},
-            "training": asdict(self.training),
-            "structure": self.structure and asdict(self.structure),
-        }
-        groups: dict[str, Mapping[str, np.ndarray]] = {
-            "observed": {name: getattr(self.observed, name) for name in _CSR},
-            "scorer": vars(self.scorer),
-        }
-        groups |= {f"posterior/{site}": vars(marginal) for site, marginal in self.posterior.items()}
-        arrays = {
-            f"{group}/{name}": array for group, named in groups.items() for name, array in named.items()
-        }
-        storage.write(path, record, arrays)
+        write_fit(self, path)
 
     @property
     def _rates(self) -> Rates:
@@ -271,24 +254,4 @@ class Fit:
 
 def load(path: FilePath) -> Fit:
     """Open a file written by `Fit.save`."""
-    record, arrays = storage.read(path)
-
-    def group(name: str) -> storage.Arrays:
-        return {
-            key.rpartition("/")[2]: array for key, array in arrays.items() if key.rpartition("/")[0] == name
-        }
-
-    try:
-        users, items = Vocabulary(record["users"], "user"), Vocabulary(record["items"], "item")
-        observed = sp.csr_array(tuple(arrays[f"observed/{name}"] for name in _CSR), (len(users), len(items)))
-        observed.check_format(full_check=True)
-        scorer = SCORERS[record["scorer"]](**group("scorer"))
-        if scorer.shape != observed.shape:
-            raise ValueError(f"it has {observed.shape} ids for {scorer.shape} scores")
-        posterior = {
-            site: FAMILIES[kind](**group(f"posterior/{site}")) for site, kind in record["posterior"].items()
-        }
-        structure = record["structure"] and Structure(**record["structure"])
-        return Fit(users, items, observed, scorer, posterior, Training(**record["training"]), structure)
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is not a consistent model file: {error!r}.") from None
+    return Fit(*read_fields(path))

@@ -1,6 +1,5 @@
 """An ELBO that takes expectations in closed form where they exist, and samples only what is left."""
 
-import math
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -9,37 +8,26 @@ import jax
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
-from jax.scipy.special import gammaln
 from numpyro import handlers
 from numpyro.infer import ELBO
 
 from probrec.errors import InputError
+from probrec.inference.closed_forms import (
+    LINEAR_ARGUMENTS,
+    LOWEST_LOG,
+    Moments,
+    core,
+    expected_log,
+    kind_of,
+    sum_event,
+)
 from probrec.inference.dependence import Dependence, dependence
 from probrec.inference.guide import is_latent
-from probrec.inference.special import digamma, entropy_of_shape, trigamma
-from probrec.models.poisson import PoissonFactorization, weighted_log_rates
-from probrec.sparse.compiler import column_sums
-
-_LOWEST_LOG = -30.0
+from probrec.inference.special import entropy_of_shape
+from probrec.models.poisson import PoissonFactorization
 
 Values = dict[str, Any]
 Trace = dict[str, dict[str, Any]]
-
-
-class Moments(NamedTuple):
-    """Of a positive site, or of the exp of a Normal one."""
-
-    mean: jax.Array
-    mean_log: jax.Array
-
-    @classmethod
-    def of(cls, q: dist.Distribution) -> "Moments":
-        if isinstance(q, dist.Normal):
-            return cls(jnp.exp(jnp.minimum(q.loc + q.variance / 2, -_LOWEST_LOG)), q.loc)
-        if isinstance(q, dist.Dirichlet):
-            total = q.concentration.sum(-1, keepdims=True)
-            return cls(q.concentration / total, digamma(q.concentration) - digamma(total))
-        return cls(q.concentration / q.rate, digamma(q.concentration) - jnp.log(q.rate))
 
 
 class Term(NamedTuple):
@@ -103,10 +91,10 @@ class Objective:
         self.terms = {name: self._plan(name, arguments) for name, arguments in found.items()}
 
     def _plan(self, name: str, arguments: dict[str, Dependence]) -> Term:
-        kind = _kind(core(self.trace[name]["fn"]), self.marginals.get(name))
+        kind = kind_of(core(self.trace[name]["fn"]), self.marginals.get(name))
         expected = frozenset(
             argument
-            for argument in _LINEAR_ARGUMENTS.get(kind, ())
+            for argument in LINEAR_ARGUMENTS.get(kind, ())
             if arguments[argument].is_product
             and not arguments[argument].sites & _sites(arguments, {argument}) & self.marginals.keys()
         )
@@ -140,7 +128,7 @@ class Objective:
         @cache
         def trace_at(geometric: bool) -> Trace:
             values = {
-                name: jnp.exp(jnp.maximum(m.mean_log, _LOWEST_LOG)) if geometric else m.mean
+                name: jnp.exp(jnp.maximum(m.mean_log, LOWEST_LOG)) if geometric else m.mean
                 for name, m in moments.items()
             }
             return self.run_at(values)
@@ -153,7 +141,7 @@ class Objective:
         for name, term in self.terms.items():
             if touching in (None, name, *_sites(term.arguments, ())):
                 message = self.trace[name]
-                logs = _expected_log(
+                logs = expected_log(
                     term.kind, message, partial(argument, name), moments.get(name), self.marginals.get(name)
                 )
                 total += _scaled_sum(logs, message)
@@ -165,76 +153,15 @@ class Objective:
             q = self.marginals.get(name)
             if isinstance(q, dist.Gamma):
                 total += _scaled_sum(
-                    _sum_event(entropy_of_shape(q.concentration) - jnp.log(q.rate), message), message
+                    sum_event(entropy_of_shape(q.concentration) - jnp.log(q.rate), message), message
                 )
             elif isinstance(q, dist.Normal):
-                total += _scaled_sum(_sum_event(q.entropy(), message), message)
+                total += _scaled_sum(sum_event(q.entropy(), message), message)
             elif q is not None:
-                total += _scaled_sum(_sum_event(q.entropy()[..., None], message), message)
+                total += _scaled_sum(sum_event(q.entropy()[..., None], message), message)
             elif message["type"] == "sample":
                 total -= _scaled_sum(message["fn"].log_prob(message["value"]), message)
         return total
-
-
-_LINEAR_ARGUMENTS = {"poisson": ("user_factors", "item_factors"), "gamma": ("rate",)}
-
-
-def _kind(prior: dist.Distribution, q: dist.Distribution | None) -> str:
-    if type(prior) is PoissonFactorization:
-        return "poisson"
-    if isinstance(q, dist.Gamma):
-        kinds = {
-            dist.Gamma: "gamma",
-            dist.Exponential: "gamma",
-            dist.LogNormal: "lognormal",
-            dist.HalfNormal: "halfnormal",
-        }
-        return kinds.get(type(prior), "drawn")
-    return (
-        {dist.Dirichlet: "dirichlet", dist.Normal: "normal"}[type(q)] if type(prior) is type(q) else "drawn"
-    )
-
-
-def _expected_log(
-    kind: str, message: dict[str, Any], argument: Callable[[str, bool], jax.Array], z: Any, q: Any
-) -> jax.Array:
-    """E[log p] of one site, in its batch shape. `argument(name, geometric)` gives an argument's mean."""
-    prior, value = core(message["fn"]), message["value"]
-    if kind == "drawn":
-        return message["fn"].log_prob(value)
-    if kind == "poisson":
-        prior.check_counts(value)
-        logs = weighted_log_rates(value, argument("user_factors", True), argument("item_factors", True))
-        exposure = column_sums(argument("item_factors", False))
-        return logs - (argument("user_factors", False) * exposure).sum(1) - value.log_factorials
-    if kind == "gamma":
-        shape = getattr(prior, "concentration", 1.0)
-        logs = shape * jnp.log(argument("rate", True)) - gammaln(shape)
-        logs += (shape - 1) * z.mean_log - argument("rate", False) * z.mean
-    elif kind == "lognormal":
-        squares = (z.mean_log - prior.loc) ** 2 + trigamma(q.concentration)
-        logs = -squares / (2 * prior.scale**2) - z.mean_log - jnp.log(prior.scale * math.sqrt(2 * math.pi))
-    elif kind == "normal":
-        logs = prior.log_prob(q.loc) - q.variance / (2 * prior.variance)
-    elif kind == "halfnormal":
-        logs = -z.mean * (z.mean + 1 / q.rate) / (2 * prior.scale**2) - jnp.log(
-            prior.scale * math.sqrt(math.pi / 2)
-        )
-    else:
-        shape = prior.concentration
-        logs = (
-            (shape - 1) * z.mean_log
-            - gammaln(shape)
-            + gammaln(shape.sum(-1, keepdims=True)) / shape.shape[-1]
-        )
-    return _sum_event(logs, message)
-
-
-def core(fn: dist.Distribution) -> dist.Distribution:
-    """The distribution inside any `expand` and `to_event`."""
-    while isinstance(fn, dist.Independent | dist.ExpandedDistribution):
-        fn = fn.base_dist
-    return fn
 
 
 def _broadcast(fn: dist.Distribution) -> dist.Distribution:
@@ -283,10 +210,6 @@ def _entangled(run_guide: Callable[[Values], Trace], draws: Values) -> set[str]:
         if (parents := _sites(arguments, ()))
         for site in (name, *parents)
     }
-
-
-def _sum_event(logs: jax.Array, message: dict[str, Any]) -> jax.Array:
-    return logs.sum(range(-message["fn"].event_dim, 0))
 
 
 def _scaled_sum(logs: jax.Array, message: dict[str, Any]) -> jax.Array:

@@ -14,8 +14,9 @@ from numpyro.infer import SVI
 
 from probrec.data.interactions import Interactions
 from probrec.inference import posterior as families
+from probrec.inference.closed_forms import Moments, core
 from probrec.inference.dropout import dropout as with_dropout
-from probrec.inference.elbo import ClosedFormELBO, Moments, Objective, Values, core
+from probrec.inference.elbo import ClosedFormELBO, Objective, Values
 from probrec.inference.guide import parameter
 from probrec.inference.hpf import HPFAscent
 from probrec.inference.loop import averaging_step, repeat
@@ -193,7 +194,7 @@ class VariantSVI:
 def start_params(model: Any, data: Interactions, seed: int = 0) -> Values:
     """`init_params` for your own SVI with `AutoConjugate`. From noise it settles in a poor optimum."""
     engine = VariantSVI(model, data)
-    return engine.params(engine.init(np.random.default_rng(seed)))
+    return engine.params(engine.init(np.random.default_rng(seed).spawn(1)[0]))
 
 
 def _root_mean_square(q: dist.Distribution) -> jax.Array:

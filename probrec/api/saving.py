@@ -1,0 +1,64 @@
+"""A `Fit` as the record and the arrays of a model file, and back."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from probrec.api.training import Training
+from probrec.data.vocabulary import Vocabulary
+from probrec.errors import InputError
+from probrec.files import FilePath
+from probrec.inference.posterior import FAMILIES, Structure
+from probrec.serving import storage
+from probrec.serving.scorers import SCORERS
+
+if TYPE_CHECKING:
+    from probrec.api.result import Fit
+
+_CSR = ("data", "indices", "indptr")
+
+
+def write_fit(fit: "Fit", path: FilePath) -> None:
+    record = {
+        "users": fit.users.ids.tolist(),
+        "items": fit.items.ids.tolist(),
+        "scorer": fit.scorer.kind,
+        "posterior": {site: marginal.family for site, marginal in fit.posterior.items()},
+        "training": asdict(fit.training),
+        "structure": fit.structure and asdict(fit.structure),
+    }
+    groups: dict[str, Mapping[str, np.ndarray]] = {
+        "observed": {name: getattr(fit.observed, name) for name in _CSR},
+        "scorer": vars(fit.scorer),
+    }
+    groups |= {f"posterior/{site}": vars(marginal) for site, marginal in fit.posterior.items()}
+    arrays = {f"{group}/{name}": array for group, named in groups.items() for name, array in named.items()}
+    storage.write(path, record, arrays)
+
+
+def read_fields(path: FilePath) -> tuple[Any, ...]:
+    """The fields of a `Fit`, checked against each other."""
+    record, arrays = storage.read(path)
+
+    def group(name: str) -> storage.Arrays:
+        return {
+            key.rpartition("/")[2]: array for key, array in arrays.items() if key.rpartition("/")[0] == name
+        }
+
+    try:
+        users, items = Vocabulary(record["users"], "user"), Vocabulary(record["items"], "item")
+        observed = sp.csr_array(tuple(arrays[f"observed/{name}"] for name in _CSR), (len(users), len(items)))
+        observed.check_format(full_check=True)
+        scorer = SCORERS[record["scorer"]](**group("scorer"))
+        if scorer.shape != observed.shape:
+            raise ValueError(f"it has {observed.shape} ids for {scorer.shape} scores")
+        posterior = {
+            site: FAMILIES[kind](**group(f"posterior/{site}")) for site, kind in record["posterior"].items()
+        }
+        structure = record["structure"] and Structure(**record["structure"])
+        return users, items, observed, scorer, posterior, Training(**record["training"]), structure
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is not a consistent model file: {error!r}.") from None
