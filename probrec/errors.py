@@ -3,7 +3,9 @@
 import math
 from collections.abc import Collection
 from difflib import get_close_matches
+from importlib import import_module
 from numbers import Integral, Real
+from typing import Any
 
 
 class InputError(ValueError):
@@ -12,6 +14,14 @@ class InputError(ValueError):
 
 class NumericalError(FloatingPointError):
     """A fit reached NaN or infinity."""
+
+
+def optional(module: str, extra: str) -> Any:
+    """A module that only an extra installs."""
+    try:
+        return import_module(module)
+    except ImportError:
+        raise InputError(f'This needs {module}. In a clone of probrec: pip install ".[{extra}]"') from None
 
 
 def check_choice(what: str, value: object, choices: Collection[str]) -> None:

@@ -13,6 +13,12 @@ from probrec.errors import InputError
 FilePath = str | os.PathLike[str]
 
 
+def cache_folder() -> Path:
+    import pooch
+
+    return Path(os.environ.get("PROBREC_CACHE") or pooch.os_cache("probrec"))
+
+
 def check_destination(path: FilePath) -> None:
     path = Path(path)
     if path.is_dir():

@@ -13,7 +13,8 @@ import pandas as pd
 
 from probrec.data.interactions import Interactions
 from probrec.data.reading import read
-from probrec.errors import InputError, check_choice
+from probrec.errors import InputError, check_choice, optional
+from probrec.files import cache_folder
 
 
 class Archive:
@@ -84,10 +85,8 @@ def _depaulmovie(archive: Archive) -> Interactions:
 
 
 def _incarmusic(archive: Archive) -> Interactions:
-    try:
-        return read(pd.read_excel(io.BytesIO(archive["Data_InCarMusic.xlsx"]), dtype=str), value="rating")
-    except ImportError:
-        raise InputError("InCarMusic is a workbook. To read it: pip install openpyxl") from None
+    optional("openpyxl", "excel")
+    return read(pd.read_excel(io.BytesIO(archive["Data_InCarMusic.xlsx"]), dtype=str), value="rating")
 
 
 _GROUPLENS = "https://files.grouplens.org/datasets/movielens"
@@ -145,9 +144,10 @@ def fetch(name: str) -> Path:
         if not is_zipfile(draft):  # an error page must not enter the cache
             raise ValueError("the answer is not a zip file")
 
-    cache = os.environ.get("PROBREC_CACHE") or pooch.os_cache("probrec")
     try:
-        return Path(pooch.retrieve(source.url, source.checksum, f"{name}.zip", cache, downloader=download))
+        return Path(
+            pooch.retrieve(source.url, source.checksum, f"{name}.zip", cache_folder(), downloader=download)
+        )
     except (OSError, ValueError) as error:
         raise InputError(f"Could not download {source.url}: {error}\n{by_hand}") from None
 
