@@ -8,12 +8,15 @@ __version__ = "0.1.0"
 # JAX and pandas take seconds to import, so each name loads on first use.
 _HOMES = {
     "AutoConjugate": "inference.guide",
+    "BernoulliPoissonFactorization": "models.likelihoods",
+    "Factorization": "models.likelihoods",
+    "NegativeBinomialFactorization": "models.likelihoods",
     "ClosedFormELBO": "inference.elbo",
     "Fit": "api.result",
     "InputError": "errors",
     "Interactions": "data.interactions",
     "NumericalError": "errors",
-    "PoissonFactorization": "models.poisson",
+    "PoissonFactorization": "models.likelihoods",
     "dropout": "inference.dropout",
     "evaluate": "api.evaluating",
     "fit": "api.fitting",
@@ -21,10 +24,17 @@ _HOMES = {
     "kfold": "data.splits",
     "load": "api.result",
     "read": "data.reading",
+    "report": "api.reporting",
+    "sbc": "api.sbc",
     "start_params": "inference.svi",
     "split": "data.splits",
 }
-_SUBMODULES = {"datasets": "datasets", "metrics": "evaluation.metrics", "models": "models"}
+_SUBMODULES = {
+    "datasets": "datasets",
+    "metrics": "evaluation.metrics",
+    "models": "models",
+    "testing": "testing",
+}
 __all__ = [*_HOMES, *_SUBMODULES]
 
 

@@ -1,5 +1,7 @@
+import html
 import io
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -114,6 +116,30 @@ def test_the_demo_beats_popularity(run):
 def test_help_and_import_load_nothing_heavy():
     script = "import sys, probrec.cli.main as m; m.build_parser(); print({'jax', 'numpy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+def test_fitting_loads_no_arviz_and_changes_no_setting():
+    script = """
+import os, sys, jax, numpy
+settings = lambda: (dict(jax.config.values), dict(os.environ), numpy.geterr())
+jax.devices()
+before = settings()
+import probrec as pr
+pr.fit(pr.models.HPF(2), pr.datasets.shop(20), chains=1, steps=1)
+print(settings() == before, any(name.startswith("arviz") for name in sys.modules))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["True", "False"]
+
+
+def test_the_report_keeps_titles_as_text(run, shop):
+    attack = '<script>alert("x")</script> & $x$ 茶'
+    pd.DataFrame({"item": shop[0].items.ids, "name": attack}).to_csv("items.csv", index=False)
+    run("fit train.csv --items items.csv --text name -o titled --set factors=8 --chains 2")
+    run("report titled -o report.html --test test.csv")
+    page = Path("report.html").read_text(encoding="utf-8")
+    assert "<script" not in page
+    assert page.count(html.escape(attack)) == (8 + 3) * 6
+    assert re.findall('src="(.{10})', page) == ["data:image"] * 3
 
 
 def test_movielens_own_file(public, run):

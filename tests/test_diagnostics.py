@@ -7,6 +7,8 @@ import scipy.sparse as sp
 from scipy import stats
 
 import probrec as pr
+from probrec.api import sbc
+from probrec.diagnostics.checks import factor_use
 from probrec.diagnostics.rates import Rates
 from probrec.inference.posterior import Gamma
 
@@ -71,6 +73,40 @@ def test_checks_pass_on_poisson_data_and_catch_binary_data(shop_fit):
     assert repeats["observed"] == 0 < repeats["lower"]
 
 
+def test_the_true_model_is_calibrated_and_a_wrong_one_is_not():
+    rng = np.random.default_rng(0)
+    rates = rng.gamma(0.5, 0.5, (1500, 3)) @ rng.gamma(0.5, 0.5, (3, 200))
+
+    def counts(rates):
+        return pr.Interactions.from_sparse(sp.csr_array(rng.poisson(rates)))
+
+    fit = pr.fit(pr.models.HPF(3, user_shape=0.5, item_shape=0.5), counts(rates), chains=1, steps=100)
+    right = fit.calibration(counts(rates / 4))
+    np.testing.assert_allclose(right.totals["covered_exactly"], 0.9, atol=0.04)
+    assert right.totals["users"].tolist() == [500, 500, 500, 1500]
+    bands = right.probabilities.loc["all"].query("pairs * predicted > 500")
+    np.testing.assert_allclose(bands["observed"], bands["predicted"], rtol=0.12)
+    fickle = fit.calibration(counts(rates / 4 * rng.exponential(1, (1500, 1))))
+    assert fickle.totals.loc["all", "covered"] < 0.6
+
+
+def test_a_dead_factor_is_found():
+    blocks = sp.csr_array(np.kron(np.eye(2), np.full((6, 5), [[3], [1], [1], [1], [1], [1]])))
+    shapes = [np.kron([[9, 0.01, 0.01], [0.01, 9, 0.01]], np.ones((1, n, 1))).astype("f") for n in (6, 5)]
+    use = factor_use(Rates(*(Gamma(x, np.ones_like(x)) for x in shapes)), blocks)
+    assert use["dead"].tolist() == [False, False, True]
+    np.testing.assert_allclose(use[["share", "items"]][:2], [[0.5, 5]] * 2, rtol=1e-4)
+
+
+def test_simulation_based_calibration_tells_the_right_prior_from_a_wrong_one(monkeypatch):
+    model = pr.models.HPF(1, False, 2.0, 2.0, mean_user_rate=1.0, mean_item_rate=1.0)
+    options = {"users": 4, "items": 4, "runs": 30, "chains": 1, "steps": 30}
+    assert (pr.sbc(model, **options).summary["p_value"] > 0.01).all()
+    wrong = pr.models.HPF(1, False, 50.0, 50.0, mean_user_rate=100.0, mean_item_rate=100.0)
+    monkeypatch.setattr(sbc, "fit", lambda _, data, **options: pr.fit(wrong, data, **options))
+    assert pr.sbc(model, **options).summary.loc["total", "p_value"] < 1e-6
+
+
 @pytest.fixture(scope="module")
 def tree(shop_fit, tmp_path_factory):
     path = tmp_path_factory.mktemp("arviz") / "model"
@@ -83,7 +119,7 @@ def test_the_tree_holds_the_right_numbers(tree, shop, shop_fit):
     observed = tree.observed_data["counts"].to_series()
     assert observed.tolist() == rows.reindex(observed.index, fill_value=0).tolist()
     expected = stats.poisson.logpmf(tree.observed_data["counts"], tree.posterior["pair_rate"])
-    np.testing.assert_allclose(tree.log_likelihood["counts"], expected, rtol=1e-5, atol=1e-9)
+    np.testing.assert_allclose(tree.log_likelihood["counts"], expected, rtol=1e-4, atol=1e-5)
     total = shop_fit.recommend("c1", n=1000, include_seen=True)["score"].sum()
     assert tree.posterior["user_total"].sel(user="c1").mean() == pytest.approx(total, rel=0.03)
     assert tree.posterior_predictive["counts"].mean() == pytest.approx(

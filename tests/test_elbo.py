@@ -16,7 +16,7 @@ from scipy import stats
 import probrec as pr
 from probrec.inference.closed_forms import core
 from probrec.inference.elbo import Objective
-from probrec.inference.guide import _QuickGamma
+from probrec.inference.guide import QuickGamma
 
 DATA = pr.Interactions.from_sparse(sp.csr_array([[1, 0, 3], [0, 2, 1]]))
 DRAWS = 60_000
@@ -114,6 +114,20 @@ def test_closed_forms_agree_with_monte_carlo(case):
     )
 
 
+@pytest.mark.parametrize("prior", [dist.Gamma(2.0, 3.0), dist.LogNormal(0.3, 0.8), dist.HalfNormal(2.0)])
+def test_a_log_normal_guide_is_integrated_out(prior):
+    def one_site(fn):
+        return lambda: numpyro.sample("x", fn)
+
+    q = dist.TransformedDistribution(dist.Normal(0.2, 0.6), dist.transforms.ExpTransform())
+    exact = stats.lognorm(0.6, scale=np.exp(0.2))
+    draws = exact.rvs(DRAWS, random_state=0)
+    reference = np.asarray(prior.log_prob(draws)) - exact.logpdf(draws)
+    objective = Objective(jax.random.key(0), {}, one_site(prior), one_site(q))
+    assert not objective.terms["x"].drawn
+    assert objective.elbo() == pytest.approx(reference.mean(), abs=4 * stats.sem(reference))
+
+
 def test_a_guide_with_dependent_sites_is_sampled():
     def tied():
         first = numpyro.sample("s", Q["s"].to_event())
@@ -125,7 +139,7 @@ def test_a_guide_with_dependent_sites_is_sampled():
 
 @pytest.mark.parametrize("shape", [0.2, 1.0, 30.0])
 def test_quick_gamma_draws(shape):
-    draws = _QuickGamma(shape, 2.0).sample(jax.random.key(0), (1_000_000,))
+    draws = QuickGamma(shape, 2.0).sample(jax.random.key(0), (1_000_000,))
     assert stats.kstest(np.asarray(draws), stats.gamma(shape, scale=0.5).cdf).statistic < 0.004
 
 

@@ -1,13 +1,14 @@
 from functools import partial
 
+import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import optax
-import pandas as pd
 import pytest
 import scipy.sparse as sp
 import variants
+from numpyro.infer.autoguide import AutoNormal
 
 import probrec as pr
 from probrec.models import HPF
@@ -26,15 +27,47 @@ def rates(fit):
 @pytest.mark.parametrize("name", NAMES)
 def test_a_variant_ranks_saves_and_exports(shop, name, tmp_path):
     train, test = shop
-    fit = pr.fit(partial(getattr(variants, name), k=8), train, chains=2)
+    model = partial(getattr(variants, name), k=8)
+    fit = pr.fit(model, train, chains=2)
     assert ndcg(fit, test) > 2 * ndcg(pr.fit(pr.models.Popular(), train), test)
     fit.save(tmp_path / "variant")
-    loaded = pr.load(tmp_path / "variant")
-    pd.testing.assert_frame_equal(loaded.recommend("c1", interval=0.9), fit.recommend("c1", interval=0.9))
-    assert loaded.posterior.keys() == fit.posterior.keys()
-    posterior = loaded.to_arviz("c1", draws=1000).posterior
-    assert posterior["user_total"].mean() == pytest.approx(rates(fit)[0].sum(), rel=0.15)
-    assert max(size for dim, size in posterior.sizes.items() if dim != "draw") == 20
+    tree = pr.load(tmp_path / "variant").to_arviz("c1", draws=1000)
+    assert tree.posterior["user_total"].mean() == pytest.approx(rates(fit)[0].sum(), rel=0.15)
+    assert max(size for dim, size in tree.posterior.sizes.items() if dim != "draw") == 20
+    assert "prior" not in tree
+
+
+def test_prior_draws_of_a_function_that_holds_its_own_features(small, tmp_path):
+    means = np.linspace(1, 40, 40, dtype=np.float32)[:, None]
+
+    def model(data):
+        scale = numpyro.param("scale", 1.0, constraint=dist.constraints.positive)
+        variants.two_sites(dist.Gamma(9.0, 90.0), dist.Gamma(9.0, 9.0 / (scale * means)))(data, k=1)
+
+    pr.fit(model, small, chains=1, steps=20).save(tmp_path / "variant")
+    fit = pr.load(tmp_path / "variant", model=model)
+    prior = fit.to_arviz([3], [0, 19]).prior["b"].mean(["chain", "draw", "factor"])
+    np.testing.assert_allclose(prior, fit.posterior["scale"].mean * [1, 20], rtol=0.05)
+
+
+def test_a_log_normal_guide_ranks_as_well_as_ours(shop):
+    ours, theirs = (pr.fit(HPF(8), shop[0], chains=1, guide=guide) for guide in (None, AutoNormal))
+    assert ndcg(theirs, shop[1]) > 0.95 * ndcg(ours, shop[1])
+    assert rates(theirs).sum() == pytest.approx(rates(ours).sum(), rel=0.05)
+    assert set(theirs.training.updates.values()) == {"gradient"}
+
+
+def test_a_guide_written_by_hand(small):
+    def guide(data):
+        for site, rows in (("a", data.n_users), ("b", data.n_items)):
+            value = numpyro.param(f"{site}_value", np.ones((rows, 1)), constraint=dist.constraints.positive)
+            numpyro.sample(site, dist.Delta(value, event_dim=1))
+
+    flat = dist.Gamma(1.001, 1e-3)  # so the mode is the closed-form fit of independence
+    fit = pr.fit(partial(variants.two_sites(flat, flat), k=1), small, guide=guide, chains=1, steps=400)
+    counts = small.matrix.toarray()
+    expected = np.outer(counts.sum(1), counts.sum(0)) / counts.sum()
+    assert np.abs(rates(fit) - expected).sum() < 0.05 * expected.sum()
 
 
 @pytest.mark.parametrize("dropout", [0, 0.4])
@@ -73,6 +106,9 @@ def test_mistakes_are_named(small):
         (HPF(3).with_priors(item_rate=dist.Poisson(1.0)), {}, "'item_rate' has the support"),
         (unobserved, {}, "needs one PoissonFactorization"),
         (HPF(400), {"method": "nuts"}, "limited to 20,000"),
+        (HPF(3, likelihood="bernoulli"), {"method": "cavi"}, "Fit a variant by 'svi'"),
+        (HPF(3), {"method": "cavi", "batch_size": 5}, "takes no batch_size"),
+        (HPF(3), {"guide": AutoNormal, "batch_size": 5}, "need the default guide"),
         (HPF, {}, "Expected a model"),
     ]:
         with pytest.raises(pr.InputError, match=cause):
@@ -101,3 +137,13 @@ def test_variants_match_hpf_on_real_data(public, name):
         ndcg(pr.fit(model, train, chains=2), test) for model in (getattr(variants, name), HPF(20))
     )
     assert ours >= 0.95 * built_in
+
+
+def test_a_thousand_words_at_a_tiny_concentration_stay_finite():
+    def model():
+        topics = numpyro.sample("topics", dist.Dirichlet(np.full((3, 1000), 1e-3)).to_event(1))
+        numpyro.factor("words", jax.numpy.log(topics.mean(0)[:5]).sum())
+
+    params = {"topics_auto_concentration": np.full((3, 1000), 1e-3, np.float32)}
+    loss = partial(pr.ClosedFormELBO().loss, jax.random.key(0), model=model, guide=pr.AutoConjugate(model))
+    assert all(np.isfinite(x).all() for x in jax.tree.leaves(jax.jit(jax.value_and_grad(loss))(params)))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from probrec.api.result import Fit
-from probrec.data.interactions import Interactions
+from probrec.data.interactions import Interactions, check_interactions
 from probrec.errors import InputError, check_choice, check_count
 from probrec.evaluation import protocol
 from probrec.evaluation.metrics import RANKING
@@ -25,8 +25,7 @@ def evaluate(
         metrics: Any of `METRICS`. Leaving out "auc" saves most of the time.
         include_seen: Let lists repeat a user's training items.
     """
-    if not isinstance(test, Interactions):
-        raise InputError(f"Expected Interactions, not {type(test).__name__}. Make them with probrec.read().")
+    check_interactions(test)
     check_count("k", k)
     if k > _LARGEST_K:
         raise InputError(f"k is limited to {_LARGEST_K:,}, not {k:,}.")

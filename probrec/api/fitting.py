@@ -11,15 +11,15 @@ import scipy.sparse as sp
 
 from probrec.api.result import Fit
 from probrec.api.training import Training
-from probrec.data.interactions import Interactions
+from probrec.data.interactions import Interactions, check_interactions
 from probrec.errors import InputError, check_choice, check_count, check_positive, check_share
 from probrec.evaluation.protocol import HeldOut, ranking_scores
 from probrec.inference import nuts
-from probrec.inference.hpf import HPFAscent
-from probrec.inference.loop import Engine, Validator, run_chains
+from probrec.inference.engines import choose_engine, has_own_engine
+from probrec.inference.loop import Validator, run_chains
 from probrec.inference.posterior import Posterior, Structure
 from probrec.inference.structure import Study
-from probrec.models import HPF, Model, Popular
+from probrec.models import Model, Popular
 from probrec.models.variant import Variant
 from probrec.serving.ranking import pattern
 from probrec.serving.scorers import FactorScorer
@@ -41,6 +41,8 @@ def fit(
     dropout: float = 0.0,
     validation: Interactions | None = None,
     tolerance: float = 3e-4,
+    batch_size: int | None = None,
+    guide: Any = None,
     optimizer: Any = None,
     seed: int = 0,
     progress: bool | None = None,
@@ -55,35 +57,47 @@ def fit(
         steps: Steps after the start. By default, until the ELBO gains less than `tolerance` of itself a step.
         dropout: The share of the non-zeros that each step leaves out.
         validation: Held-out rows. Each chain then stops when its nDCG@10 on them does, and keeps its best.
+        batch_size: The most users in a minibatch of SVI. A step is then one pass over all the batches.
+        guide: For SVI: an autoguide, its class, or a function of the data.
         optimizer: An optax or NumPyro optimiser, for the sites that SVI gives gradient steps.
         progress: Show a bar on standard error. By default, if that is a terminal.
     """
-    if inspect.isclass(model) or not (isinstance(model, Model) or callable(model)):
-        raise InputError(f"Expected a model such as probrec.models.HPF(), not {model!r}.")
-    if not isinstance(data, Interactions):
-        raise InputError(f"Expected Interactions, not {type(data).__name__}. Make them with probrec.read().")
+    model = as_model(model)
+    check_interactions(data)
     if not data.total > 0:
         raise InputError("There are no rows with a value above 0 to fit.")
-    for name, count in (("chains", chains), ("steps", steps)):
+    for name, count in (("chains", chains), ("steps", steps), ("batch_size", batch_size)):
         if count is not None:
             check_count(name, count)
     check_count("seed", seed, least=0)
     check_share("dropout", dropout)
     check_positive("tolerance", tolerance)
 
-    model = (model if isinstance(model, Model) else Variant(model)).resolve(data)
+    model = model.resolve(data)
     if isinstance(model, Popular):
         if method or chains or steps or dropout or validation is not None:
             raise InputError(
                 "popular only counts, so it takes no method, chains, steps, dropout or validation."
             )
         training = Training(model.name, model.settings(), "count", seed)
-        return Fit(data.users, data.items, data.matrix, _popularity(data.matrix), {}, training)
+        return Fit(
+            data.users,
+            data.items,
+            data.matrix,
+            _popularity(data.matrix),
+            {},
+            training,
+            None,
+            data.titles,
+            model,
+        )
 
-    method = method or ("cavi" if type(model) is HPF else "svi")
+    for_svi = {"batch_size": batch_size, "guide": guide, "optimizer": optimizer}
+    for_svi = {name: value for name, value in for_svi.items() if value is not None}
+    method = method or ("cavi" if has_own_engine(model) and not for_svi else "svi")
     check_choice("method", method, ["cavi", "svi", "nuts"])
-    if optimizer is not None and method != "svi":
-        raise InputError(f"The method {method!r} takes no optimizer.")
+    if for_svi and method != "svi":
+        raise InputError(f"The method {method!r} takes no {' or '.join(for_svi)}.")
     show = sys.stderr.isatty() if progress is None else progress
     training = Training(model.name, model.settings(), method, seed, dropout)
     if method == "nuts":
@@ -93,7 +107,7 @@ def fit(
         posterior, structure = nuts.sample(study, chains, steps or _NUTS_DRAWS, seed, show), study.structure
         training = replace(training, stopped_by=["steps"] * chains)
     else:
-        engine = _engine(model, data, method, dropout, optimizer)
+        engine = choose_engine(model, data, method, dropout, **for_svi)
         structure, validate = engine.structure, None
         if validation is not None:
             validate = _validator(
@@ -103,18 +117,22 @@ def fit(
         posterior, elbo, stopped_by = run_chains(engine, rngs, steps, tolerance, validate, show)
         training = replace(training, elbo=elbo, stopped_by=stopped_by, updates=getattr(engine, "updates", {}))
     return Fit(
-        data.users, data.items, data.matrix, _scorer(posterior, structure), posterior, training, structure
+        data.users,
+        data.items,
+        data.matrix,
+        _scorer(posterior, structure),
+        posterior,
+        training,
+        structure,
+        data.titles,
+        model,
     )
 
 
-def _engine(model: Model, data: Interactions, method: str, dropout: float, optimizer: Any) -> Engine:
-    if method == "svi":
-        from probrec.inference.svi import VariantSVI  # optax is slow to import
-
-        return VariantSVI(model, data, dropout, optimizer)
-    if type(model) is not HPF:
-        raise InputError("The method 'cavi' has HPF's own priors written into it. Fit a variant by 'svi'.")
-    return HPFAscent(model, data, dropout)
+def as_model(model: Any) -> Any:
+    if inspect.isclass(model) or not (isinstance(model, Model) or callable(model)):
+        raise InputError(f"Expected a model such as probrec.models.HPF(), not {model!r}.")
+    return model if isinstance(model, Model) else Variant(model)
 
 
 def _default_chains(data: Interactions) -> int:

@@ -1,33 +1,22 @@
 """`Fit`: a fitted model, spoken to in raw ids."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from probrec.api.diagnosing import Diagnosing
 from probrec.api.saving import read_fields, write_fit
-from probrec.api.training import Training
 from probrec.data.interactions import Interactions
 from probrec.data.tables import load_table
-from probrec.data.vocabulary import Vocabulary
-from probrec.diagnostics.checks import predictive_checks
-from probrec.diagnostics.rates import Rates
 from probrec.errors import InputError, check_count, check_share
 from probrec.files import FilePath
-from probrec.inference.posterior import Posterior, Structure
-from probrec.serving.ranking import Lists, pattern, top_lists
+from probrec.serving.ranking import Lists, top_lists
 from probrec.serving.scorers import FactorScorer, Scorer
-
-if TYPE_CHECKING:
-    import xarray as xr
-
-
-_EXPORTED = 20
 
 # (user indices, item indices) → further columns of a frame of pairs
 PairColumns = Callable[[np.ndarray, np.ndarray], dict[str, np.ndarray]]
@@ -37,28 +26,7 @@ def _no_columns(users: np.ndarray, items: np.ndarray) -> dict[str, np.ndarray]:
     return {}
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Fit:
-    users: Vocabulary
-    items: Vocabulary
-    observed: sp.csr_array  # the training values
-    scorer: FactorScorer
-    posterior: Posterior
-    training: Training
-    structure: Structure | None = None
-
-    def __repr__(self) -> str:
-        return f"Fit({self.training}; {len(self.users):,} users, {len(self.items):,} items)"
-
-    @property
-    def elbo(self) -> list[np.ndarray]:
-        """For each chain, the ELBO after each step."""
-        return [np.array(trace) for trace in self.training.elbo]
-
-    @cached_property
-    def seen(self) -> sp.csr_array:
-        return pattern(self.observed)
-
+class Fit(Diagnosing):
     @cached_property
     def device_scorer(self) -> FactorScorer:
         return jax.device_put(self.scorer)
@@ -152,61 +120,9 @@ class Fit:
         frame.insert(0, "chain", chain)
         return frame.reset_index(drop=True)
 
-    def check(self, draws: int = 10, seed: int = 0) -> pd.DataFrame:
-        """Sparsity, activity and popularity in the training data, beside their range in simulated copies."""
-        check_count("draws", draws)
-        return predictive_checks(self._rates, self.observed, draws, np.random.default_rng(seed))
-
-    def to_arviz(
-        self, users: Any = None, items: Any = None, *, draws: int = 500, seed: int = 0
-    ) -> "xr.DataTree":
-        """Draws for some users and items, as ArviZ takes them. By default, the 20 most active of each."""
-        from probrec.diagnostics import export
-        from probrec.models import MODELS
-
-        check_count("draws", draws)
-        rows, ids = {}, {}
-        for side, vocabulary, chosen, axis in (
-            ("user", self.users, users, 1),
-            ("item", self.items, items, 0),
-        ):
-            if chosen is None:
-                rows[side] = np.argsort(-self.observed.sum(axis=axis), kind="stable")[:_EXPORTED]
-            else:
-                rows[side] = pd.unique(vocabulary.indices(chosen))
-            check_count(f"The number of {side}s", len(rows[side]))
-            ids[side] = vocabulary.ids[rows[side]]
-        chains = len(self.training.stopped_by) if self.training.method == "nuts" else None
-        draws = self._rates.theta.shape[0] if chains else draws
-        export.check_size(self._rates, len(rows["user"]), len(rows["item"]), draws)
-        assert self.structure is not None
-        built_in = MODELS.get(self.training.model)
-        model: Any = built_in and built_in(**self.training.settings)
-        observed = self.observed[rows["user"]][:, rows["item"]].toarray()
-        if (observed % 1 == 0).all():  # ArviZ tells discrete data by its type
-            observed = observed.astype(np.int64)
-        rng = np.random.default_rng(seed)
-        return export.to_datatree(
-            self.posterior,
-            self.structure,
-            model,
-            rows,
-            ids,
-            observed,
-            self.elbo,
-            (chains or 1, draws // (chains or 1)),
-            rng,
-        )
-
     def save(self, path: FilePath) -> None:
         """Write one file that holds all of this fit, its ids and its training values."""
         write_fit(self, path)
-
-    @property
-    def _rates(self) -> Rates:
-        if self.structure is None:
-            raise InputError("This model has no posterior, so it has no uncertainty to give.")
-        return Rates(*(self.posterior[site] for site in self.structure.factor_sites))
 
     @cached_property
     def _similarity(self) -> FactorScorer:
@@ -252,6 +168,10 @@ class Fit:
         )
 
 
-def load(path: FilePath) -> Fit:
-    """Open a file written by `Fit.save`."""
-    return Fit(*read_fields(path))
+def load(path: FilePath, *, model: Any = None) -> Fit:
+    """Open a file written by `Fit.save`.
+
+    Args:
+        model: A variant's function again, for prior draws and for a custom likelihood's checks.
+    """
+    return Fit(**read_fields(path, model))

@@ -2,29 +2,30 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 
+from probrec.api.fields import FitFields
 from probrec.api.training import Training
 from probrec.data.vocabulary import Vocabulary
 from probrec.errors import InputError
 from probrec.files import FilePath
 from probrec.inference.posterior import FAMILIES, Structure
+from probrec.models import MODELS
 from probrec.serving import storage
 from probrec.serving.scorers import SCORERS
-
-if TYPE_CHECKING:
-    from probrec.api.result import Fit
 
 _CSR = ("data", "indices", "indptr")
 
 
-def write_fit(fit: "Fit", path: FilePath) -> None:
+def write_fit(fit: FitFields, path: FilePath) -> None:
     record = {
         "users": fit.users.ids.tolist(),
         "items": fit.items.ids.tolist(),
+        "titles": None if fit.titles is None else fit.titles.tolist(),
         "scorer": fit.scorer.kind,
         "posterior": {site: marginal.family for site, marginal in fit.posterior.items()},
         "training": asdict(fit.training),
@@ -39,7 +40,7 @@ def write_fit(fit: "Fit", path: FilePath) -> None:
     storage.write(path, record, arrays)
 
 
-def read_fields(path: FilePath) -> tuple[Any, ...]:
+def read_fields(path: FilePath, model: Any) -> dict[str, Any]:
     """The fields of a `Fit`, checked against each other."""
     record, arrays = storage.read(path)
 
@@ -58,7 +59,19 @@ def read_fields(path: FilePath) -> tuple[Any, ...]:
         posterior = {
             site: FAMILIES[kind](**group(f"posterior/{site}")) for site, kind in record["posterior"].items()
         }
-        structure = record["structure"] and Structure(**record["structure"])
-        return users, items, observed, scorer, posterior, Training(**record["training"]), structure
+        training = Training(**record["training"])
+        if model is None and training.model in MODELS:
+            model = MODELS[training.model](**training.settings)
+        return {
+            "users": users,
+            "items": items,
+            "observed": observed,
+            "scorer": scorer,
+            "posterior": posterior,
+            "training": training,
+            "structure": record["structure"] and Structure(**record["structure"]),
+            "titles": record["titles"] and pd.Series(record["titles"], items.ids),
+            "model": model,
+        }
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is not a consistent model file: {error!r}.") from None

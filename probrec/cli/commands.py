@@ -52,12 +52,12 @@ def split(arguments: Namespace) -> None:
 
 
 def fit(arguments: Namespace) -> None:
-    _check_outputs([arguments.output], [arguments.data, arguments.validation])
+    _check_outputs([arguments.output], [arguments.data, arguments.validation, arguments.items])
     model = _model(arguments.model, arguments.set or [])
-    data = _read(arguments.data, arguments)
+    data = _read(arguments.data, arguments, items=arguments.items, text=arguments.text)
     validation = None if arguments.validation is None else _read(arguments.validation, arguments)
     start = time.perf_counter()
-    options = _pick(arguments, "method", "chains", "steps", "dropout", "seed")
+    options = _pick(arguments, "method", "chains", "steps", "dropout", "batch_size", "seed")
     result = pr.fit(model, data, validation=validation, **options)
     _remark(f"Fitted {result.training} ({time.perf_counter() - start:.1f} s).")
     result.save(arguments.output)
@@ -105,6 +105,12 @@ def check(arguments: Namespace) -> None:
     _emit([_load(arguments).check().reset_index()], arguments)
 
 
+def report(arguments: Namespace) -> None:
+    result = _load(arguments, arguments.test)
+    pr.report(result, arguments.output, None if arguments.test is None else _read(arguments.test, arguments))
+    _remark(f"Wrote {arguments.output}.")
+
+
 def evaluate(arguments: Namespace) -> None:
     result = _load(arguments, arguments.test)
     options = _pick(arguments, "k", "metrics", "include_seen")
@@ -121,11 +127,11 @@ def _remark(text: str) -> None:
     print(text, file=sys.stderr)
 
 
-def _read(path: str, arguments: Namespace) -> Interactions:
+def _read(path: str, arguments: Namespace, **item_table: Any) -> Interactions:
     options = _pick(
         arguments, "user", "item", "value", "time", "feedback", "returns", "missing", "encoding", "decimal"
     )
-    data = pr.read(path, **options)
+    data = pr.read(path, **options, **item_table)
     _remark(f"Read {path}: {data.summary()}.")
     return data.binary() if arguments.binary else data
 

@@ -58,9 +58,11 @@ def build_parser() -> ArgumentParser:
     fit.add_argument(
         "--dropout", type=float, default=0.0, metavar="P", help="the share of rows that a step omits"
     )
+    fit.add_argument("--batch-size", type=int, metavar="N", help="fit by SVI, on minibatches of N users")
     fit.add_argument("--validation", metavar="FILE", help="held-out rows to stop by")
     fit.add_argument("--seed", type=int, default=0, metavar="N")
     _add_reading(fit)
+    _add_item_table(fit)
 
     recommend = command("recommend", "List the best items for each user.", uses_model=True, prints_table=True)
     _add_length(recommend)
@@ -97,6 +99,11 @@ def build_parser() -> ArgumentParser:
 
     command("check", "Compare the training data with simulated copies.", uses_model=True, prints_table=True)
 
+    report = command("report", "Write a page of plots, checks and top items.", uses_model=True)
+    report.add_argument("-o", "--output", required=True, metavar="OUT", help="an .html file")
+    report.add_argument("--test", metavar="FILE", help="held-out rows, for scores and calibration")
+    _add_reading(report)
+
     evaluate = command("evaluate", "Score a model on held-out rows.", uses_model=True, prints_table=True)
     evaluate.add_argument("test", metavar="TEST", help="a file of held-out interactions")
     evaluate.add_argument("-k", type=int, default=10, help="the length of the lists (default: 10)")
@@ -130,11 +137,22 @@ def _add_encoding(parser: ArgumentParser) -> None:
     )
 
 
+def _column(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
+
+
+def _add_item_table(parser: ArgumentParser) -> None:
+    parser.add_argument("--items", metavar="FILE", help="a table of items and their text")
+    parser.add_argument(
+        "--text", type=_column, action="append", metavar="COL", help="its column of text; repeat for more"
+    )
+
+
 def _add_columns(parser: ArgumentParser, *roles: str) -> None:
     for role in roles:
         parser.add_argument(
             f"--{role}",
-            type=lambda text: int(text) if text.isdecimal() else text,
+            type=_column,
             metavar="COL",
             help=f"the {role} column, by name or by position from 0",
         )

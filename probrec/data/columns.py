@@ -9,6 +9,11 @@ Column = str | int
 Wanted = Mapping[str, Column | None]  # role → the user's choice, or None for the role's usual name
 
 ID_ROLES = ("user", "item")
+_USUAL_NAMES = {"user": {"user", "userid"}, "item": {"item", "itemid"}, "text": {"text", "title"}}
+
+
+class Either(str):
+    """A column of this name, or else of its role's usual name."""
 
 
 def plain(name: object) -> str:
@@ -43,5 +48,6 @@ def matches(header: Sequence[object], role: str, choice: Column | None) -> list[
         return exact
     if isinstance(name, int):
         return [name] if 0 <= name < len(header) else []
-    spellings = {plain(name), f"{role}id"} if choice is None and role in ID_ROLES else {plain(name)}
-    return [at for at, cell in enumerate(header) if plain(cell) in spellings]
+    spellings = _USUAL_NAMES.get(role, {role}) if choice is None else {plain(name)}
+    found = [at for at, cell in enumerate(header) if plain(cell) in spellings]
+    return matches(header, role, None) if isinstance(choice, Either) and not found else found

@@ -1,6 +1,6 @@
 """Who used what: the one data type that models are fitted to and scored on."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -10,7 +10,9 @@ import pandas as pd
 import scipy.sparse as sp
 from scipy.special import entr
 
-from probrec.data.vocabulary import Vocabulary
+from probrec.data.catalogue import TextColumns, bags_as_text, read_titles, tally
+from probrec.data.columns import Column
+from probrec.data.vocabulary import Vocabulary, as_index
 from probrec.errors import InputError, check_choice
 
 if TYPE_CHECKING:
@@ -78,6 +80,11 @@ class Interactions:
     def n_items(self) -> int:
         return len(self.items)
 
+    @property
+    def user_rows(self) -> np.ndarray:
+        """As in `ModelData`, where it may be a minibatch."""
+        return np.arange(self.n_users)
+
     def __len__(self) -> int:
         return len(self.values)
 
@@ -141,6 +148,38 @@ class Interactions:
         first = used.select(~pd.Index(used.pair_keys()).duplicated())
         return replace(first, values=np.ones(len(first), np.float32), feedback="counts", notes=self.notes)
 
+    def with_items(
+        self, table: Any, *, text: TextColumns = None, item: Column | None = None, encoding: str | None = None
+    ) -> "Interactions":
+        """With each item's text, from a file, a frame, or a mapping from id to text.
+
+        Items found only in the table join the others, with no rows.
+        """
+        titles, notes = read_titles(table, item, text, encoding)
+        items = self.items.extended(titles.index)
+        listed = items.match(titles.index)
+        if not (listed < self.n_items).any():
+            raise InputError(
+                f"The item table has none of the log's items, such as {self.items.ids[:3].tolist()}. "
+                f"Its ids begin {titles.index[:3].tolist()}."
+            )
+        counts = {
+            "items only in the item table": len(items) - self.n_items,
+            "items missing from the item table": len(items) - len(titles),
+            "empty titles": (titles == "").sum(),
+        }
+        titles = titles.set_axis(listed).reindex(range(len(items)), fill_value="").set_axis(items.ids)
+        return replace(self, items=items, titles=titles, notes=(*self.notes, *notes, *tally(counts)))
+
+    def with_words(
+        self, counts: Any, *, words: Sequence[str] | None = None, items: Iterable[Any] | None = None
+    ) -> "Interactions":
+        """With bags of words as the items' text: a matrix of counts with a row for each of `items`."""
+        texts, ids = bags_as_text(counts, words), self.items.ids if items is None else as_index(items)
+        if len(texts) != len(ids):
+            raise InputError(f"{len(texts):,} bags of words do not fit {len(ids):,} items.")
+        return self.with_items(pd.Series(texts, ids))
+
     def to_frame(self) -> pd.DataFrame:
         columns = {
             "user": self.users.ids[self.user_index],
@@ -162,3 +201,8 @@ class Interactions:
 
     def __repr__(self) -> str:
         return f"Interactions({self.summary()})"
+
+
+def check_interactions(data: object) -> None:
+    if not isinstance(data, Interactions):
+        raise InputError(f"Expected Interactions, not {type(data).__name__}. Make them with probrec.read().")

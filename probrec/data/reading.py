@@ -1,5 +1,7 @@
 """From a table to `Interactions`: what each row means, and what to do with the odd ones."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from os import PathLike
 from typing import Any
 
@@ -7,7 +9,8 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from probrec.data.columns import Column, locate, plain
+from probrec.data.catalogue import TextColumns
+from probrec.data.columns import Column, Either, locate, plain
 from probrec.data.interactions import LARGEST_VALUE, Interactions
 from probrec.data.tables import Table, load_table
 from probrec.data.vocabulary import Vocabulary
@@ -23,6 +26,8 @@ def read(
     item: Column | None = None,
     value: Column | None = None,
     time: Column | None = None,
+    items: Any = None,
+    text: TextColumns = None,
     feedback: str | None = None,
     returns: str = "error",
     missing: str = "error",
@@ -34,6 +39,8 @@ def read(
     Args:
         user, item, value, time: Columns, by name or (with no header) by position from 0. Columns with
             these very names need no argument. Without a value column each row counts 1.
+        items, text: A table of items, and its column or columns of text. Its id column has the name of
+            the log's, or is called item; `Interactions.with_items` takes any other.
         feedback: "counts" add up when a pair repeats; of "ratings" the last stands. The default is
             "ratings" if the value column is called so.
         returns: Rows with a negative value are an "error", or "drop" them, or "net" them against the
@@ -45,17 +52,32 @@ def read(
     check_choice("returns", returns, ("error", "drop", "net"))
     check_choice("missing", missing, ("error", "drop"))
     check_choice("decimal mark", decimal or ".", (".", ","))
-    if sp.issparse(source):
-        return Interactions.from_sparse(source, feedback=feedback or "counts")
-    wanted = {"user": user, "item": item, "value": value, "time": time}
-    try:
-        table = load_table(source, wanted, encoding)
-        if table.header and "value" in table.frame and feedback is None:
-            name = plain(table.header[locate(table.header, wanted)["value"]])
-            feedback = "ratings" if name in ("rating", "ratings") else None
-        return _interactions(
-            table, feedback or "counts", returns, missing, decimal, value_chosen=value is not None
+    if text is not None and items is None:
+        raise InputError(
+            "text= (--text) names a column of the item table. Give that table as items= (--items)."
         )
+    wanted = {"user": user, "item": item, "value": value, "time": time}
+    with _naming(source):
+        if sp.issparse(source):
+            data = Interactions.from_sparse(source, feedback=feedback or "counts")
+        else:
+            table = load_table(source, wanted, encoding)
+            if table.header and "value" in table.frame and feedback is None:
+                name = plain(table.header[locate(table.header, wanted)["value"]])
+                feedback = "ratings" if name in ("rating", "ratings") else None
+            data = _interactions(table, feedback or "counts", returns, missing, decimal, value is not None)
+    if items is None:
+        return data
+    with _naming(items):
+        return data.with_items(
+            items, text=text, item=Either(item) if isinstance(item, str) else None, encoding=encoding
+        )
+
+
+@contextmanager
+def _naming(source: Any) -> Iterator[None]:
+    try:
+        yield
     except InputError as error:
         raise InputError(f"{source}: {error}" if isinstance(source, str | PathLike) else error) from None
 

@@ -53,6 +53,15 @@ class Vocabulary:
             raise InputError(self._describe_unknown(wanted[found < 0].unique()))
         return self.ids[found]
 
+    def extended(self, ids: pd.Index) -> "Vocabulary":
+        """With those of the distinct `ids` that it lacks, at the end and in its own type."""
+        new = ids[self.match(ids) < 0].astype(str)
+        if self.ids.dtype.kind == "i":
+            if len(odd := new[~new.str.fullmatch(r"0|-?[1-9][0-9]{0,17}")]):
+                raise InputError(f"These {self.role} ids are integers, and {odd[0]!r} is not.")
+            new = new.astype("int64")
+        return Vocabulary(self.ids.append(new), self.role)
+
     def _describe_unknown(self, unknown: pd.Index) -> str:
         message = f"Unknown {self.role} id " + ", ".join(map(repr, unknown[:_SHOWN].tolist()))
         message += f" and {len(unknown) - _SHOWN:,} more." if len(unknown) > _SHOWN else "."

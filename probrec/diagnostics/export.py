@@ -1,25 +1,31 @@
 """A corner of the posterior as an xarray DataTree, laid out as ArviZ expects."""
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import numpy as np
+import numpyro
 import pandas as pd
 import xarray as xr
-from numpyro import handlers
-from numpyro.infer import Predictive
-from scipy.special import gammaln, xlogy
 
+from probrec.diagnostics.predictive import Likelihood, pair_rates
 from probrec.diagnostics.rates import Rates
 from probrec.errors import InputError
 from probrec.inference.posterior import Gamma, Point, Posterior, Structure
-from probrec.sparse.counts import ModelData
 
 MOST_BYTES = 2 * 10**9
 _PAIR_ARRAYS = 7  # five in the tree, and two on the way
 _ROWS_A_CHUNK = 4096
 
 Draws = dict[str, np.ndarray]
+
+
+class Corner(NamedTuple):
+    """The chosen, under "user" and "item", and their training values."""
+
+    rows: dict[str, np.ndarray]
+    ids: dict[str, pd.Index]
+    observed: np.ndarray
 
 
 def check_size(rates: Rates, users: int, items: int, draws: int) -> None:
@@ -35,31 +41,27 @@ def check_size(rates: Rates, users: int, items: int, draws: int) -> None:
 def to_datatree(
     posterior: Posterior,
     structure: Structure,
-    model: Callable[[ModelData], None] | None,
-    rows: dict[str, np.ndarray],
-    ids: dict[str, pd.Index],
-    observed: np.ndarray,
+    likelihood: Likelihood | None,
+    corner: Corner,
+    prior: Draws | None,
     elbo: list[np.ndarray],
     layout: tuple[int, int],
-    rng: np.random.Generator,
+    seed: int,
 ) -> xr.DataTree:
-    """`layout` is chains × draws. `rows` and `ids` hold the chosen, under "user" and "item".
-
-    Without a model there are no prior groups.
-    """
-    draws = layout[0] * layout[1]
-    starts = np.arange(draws) % posterior[structure.user_factors].shape[0]
+    """`layout` is the posterior's chains × draws."""
+    rng, rows, observed = np.random.default_rng(seed), corner.rows, corner.observed
+    starts = np.arange(layout[0] * layout[1]) % posterior[structure.user_factors].shape[0]
     sides = structure.sides | {"user_total": "user", "item_total": "item"}
-    coords = {side: np.asarray(index) for side, index in ids.items()}
+    coords = {side: np.asarray(index) for side, index in corner.ids.items()}
     users, items = structure.factor_sites
 
-    def group(values: Draws) -> xr.Dataset:
+    def group(values: Draws, chains: int = layout[0]) -> xr.Dataset:
         variables = {
-            name: (("chain", "draw", *dims(name, x.ndim - 1)), x.reshape(*layout, *x.shape[1:]))
+            name: (("chain", "draw", *dims(name, x.ndim - 1)), np.reshape(x, (chains, -1, *x.shape[1:])))
             for name, x in values.items()
         }
-        axes = {"chain": np.arange(layout[0]), "draw": np.arange(layout[1]), **coords}
-        return xr.Dataset(variables, axes, {"inference_library": "probrec"})
+        dataset = xr.Dataset(variables, coords, {"inference_library": "probrec"})
+        return dataset.assign_coords({axis: np.arange(dataset.sizes[axis]) for axis in ("chain", "draw")})
 
     def dims(name: str, ndim: int) -> list[str]:
         names = [f"{name}_dim_{axis}" for axis in range(ndim)]
@@ -67,30 +69,38 @@ def to_datatree(
             return [sides[name], "factor"] if name in (users, items) else [sides[name], *names[1:]]
         return ["user", "item"] if name in ("pair_rate", "counts") else names
 
-    def with_rates(values: Draws) -> Draws:
-        return values | {
-            "pair_rate": np.clip(values[users].astype(float) @ values[items].swapaxes(1, 2), 1e-30, 1e18)
-        }
-
-    fitted = with_rates(
-        {
-            site: (q.rows(rows[sides[site]]) if site in sides else q).draw(rng, starts)
-            for site, q in posterior.items()
-            if not isinstance(q, Point)
-        }
-    )
+    fitted = {
+        site: (q.rows(rows[sides[site]]) if site in sides else q).draw(rng, starts)
+        for site, q in posterior.items()
+        if not isinstance(q, Point)
+    }
+    fitted["pair_rate"] = np.asarray(pair_rates(fitted[users], fitted[items]), float)
     for own, other in ((users, items), (items, users)):
         exposure = fitted[other].sum(1) + _sum_of_others(posterior[other], rows[sides[other]]).draw(
             rng, starts
         )
         fitted[f"{sides[own]}_total"] = np.einsum("dnk,dk->dn", fitted[own], exposure)
-    rate = fitted["pair_rate"]
+    if structure.likelihood == "bernoulli":
+        observed = np.sign(observed)
+    if (observed % 1 == 0).all():  # ArviZ tells discrete data by its type
+        observed = observed.astype(np.int64)
     groups = {
         "posterior": group(fitted),
-        "posterior_predictive": group({"counts": rng.poisson(rate)}),
-        "log_likelihood": group({"counts": xlogy(observed, rate) - rate - gammaln(observed + 1)}),
         "observed_data": xr.Dataset({"counts": (("user", "item"), observed)}, coords),
     }
+    if likelihood is not None:
+
+        @jax.jit
+        def outcomes(key: jax.Array, rate: jax.Array, counts: jax.Array) -> tuple[jax.Array, jax.Array]:
+            with numpyro.validation_enabled(False):  # half stars are counts too
+                pair = likelihood(fitted[users][0], fitted[items][0]).pair(rate)
+            return pair.sample(key), pair.log_prob(counts)
+
+        drawn, logs = jax.device_get(
+            outcomes(jax.random.key(seed), fitted["pair_rate"], observed.astype(float))
+        )
+        groups["posterior_predictive"] = group({"counts": drawn})
+        groups["log_likelihood"] = group({"counts": logs.astype(float)})
     if elbo:
         traces = (
             pd.DataFrame([pd.Series(trace) for trace in elbo])
@@ -99,12 +109,9 @@ def to_datatree(
         )
         groups["optimization"] = xr.Dataset({"elbo": xr.DataArray(traces)})
         groups["posterior"].coords["start"] = "draw", starts
-    if model is not None:
-        prior = with_rates(_prior_draws(model, observed.shape, draws, rng))
-        groups |= {
-            "prior": group(prior),
-            "prior_predictive": group({"counts": rng.poisson(prior["pair_rate"])}),
-        }
+    if prior is not None:
+        groups["prior_predictive"] = group({"counts": prior["counts"]}, chains=1)
+        groups["prior"] = group({name: x for name, x in prior.items() if name != "counts"}, chains=1)
     return xr.DataTree.from_dict(groups)
 
 
@@ -117,13 +124,3 @@ def _sum_of_others(marginal: Gamma, chosen: np.ndarray) -> Gamma:
         mean += part.mean.sum(1, dtype=float)
         variance += part.variance.sum(1, dtype=float)
     return Gamma.matching(mean, variance)
-
-
-def _prior_draws(
-    model: Callable[[ModelData], None], shape: tuple[int, ...], draws: int, rng: np.random.Generator
-) -> Draws:
-    """Rows are alike under the prior, so a model of the corner's size stands for the whole."""
-    corner = ModelData(None, shape[0], shape[1])
-    # Counts are drawn from the rates afterwards, densely, so the model's own sparse draw is skipped.
-    latent = handlers.block(handlers.substitute(model, {"counts": 0}), hide=["counts"])
-    return jax.device_get(Predictive(latent, num_samples=draws)(jax.random.key(rng.integers(2**31)), corner))

@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax.scipy.special import gammaln
+from numpyro.distributions.transforms import ExpTransform
 
+from probrec.inference.guide import QuickGamma
 from probrec.inference.special import digamma, trigamma
-from probrec.models.poisson import PoissonFactorization, weighted_log_rates
-from probrec.sparse.compiler import column_sums
+from probrec.models.likelihoods import ARGUMENTS, Factorization, FactorLikelihood
 
 LOWEST_LOG = -30.0
 
@@ -24,23 +25,24 @@ class Moments(NamedTuple):
 
     @classmethod
     def of(cls, q: dist.Distribution) -> "Moments":
-        if isinstance(q, dist.Normal):
-            return cls(jnp.exp(jnp.minimum(q.loc + q.variance / 2, -LOWEST_LOG)), q.loc)
+        if isinstance(q, dist.Normal | dist.LogNormal):
+            return cls(jnp.exp(jnp.minimum(q.loc + q.scale**2 / 2, -LOWEST_LOG)), q.loc)
         if isinstance(q, dist.Dirichlet):
             total = q.concentration.sum(-1, keepdims=True)
             return cls(q.concentration / total, digamma(q.concentration) - digamma(total))
         return cls(q.concentration / q.rate, digamma(q.concentration) - jnp.log(q.rate))
 
 
-LINEAR_ARGUMENTS = {"poisson": ("user_factors", "item_factors"), "gamma": ("rate",)}
+LINEAR_ARGUMENTS = {"factorization": ARGUMENTS, "gamma": ("rate",)}
 
 
 def kind_of(prior: dist.Distribution, q: dist.Distribution | None) -> str:
-    if type(prior) is PoissonFactorization:
-        return "poisson"
-    if isinstance(q, dist.Gamma):
+    if isinstance(prior, FactorLikelihood) and not isinstance(prior, Factorization):
+        return "factorization"
+    if isinstance(q, dist.Gamma | dist.LogNormal):
         kinds = {
             dist.Gamma: "gamma",
+            QuickGamma: "gamma",
             dist.Exponential: "gamma",
             dist.LogNormal: "lognormal",
             dist.HalfNormal: "halfnormal",
@@ -58,22 +60,24 @@ def expected_log(
     prior, value = core(message["fn"]), message["value"]
     if kind == "drawn":
         return message["fn"].log_prob(value)
-    if kind == "poisson":
+    if kind == "factorization":
         prior.check_counts(value)
-        logs = weighted_log_rates(value, argument("user_factors", True), argument("item_factors", True))
-        exposure = column_sums(argument("item_factors", False))
-        return logs - (argument("user_factors", False) * exposure).sum(1) - value.log_factorials
+        return prior.bound(
+            value, *([argument(name, geometric) for name in ARGUMENTS] for geometric in (True, False))
+        )
     if kind == "gamma":
         shape = getattr(prior, "concentration", 1.0)
         logs = shape * jnp.log(argument("rate", True)) - gammaln(shape)
         logs += (shape - 1) * z.mean_log - argument("rate", False) * z.mean
     elif kind == "lognormal":
-        squares = (z.mean_log - prior.loc) ** 2 + trigamma(q.concentration)
+        squares = (z.mean_log - prior.loc) ** 2 + (
+            q.scale**2 if isinstance(q, dist.LogNormal) else trigamma(q.concentration)
+        )
         logs = -squares / (2 * prior.scale**2) - z.mean_log - jnp.log(prior.scale * math.sqrt(2 * math.pi))
     elif kind == "normal":
         logs = prior.log_prob(q.loc) - q.variance / (2 * prior.variance)
     elif kind == "halfnormal":
-        logs = -z.mean * (z.mean + 1 / q.rate) / (2 * prior.scale**2) - jnp.log(
+        logs = -(z.mean**2 + q.variance) / (2 * prior.scale**2) - jnp.log(
             prior.scale * math.sqrt(math.pi / 2)
         )
     else:
@@ -91,6 +95,22 @@ def core(fn: dist.Distribution) -> dist.Distribution:
     while isinstance(fn, dist.Independent | dist.ExpandedDistribution):
         fn = fn.base_dist
     return fn
+
+
+def marginal_of(fn: dist.Distribution) -> dist.Distribution | None:
+    """A guide's site as a Gamma, Dirichlet, Normal or LogNormal of the site's whole shape, if it is one."""
+    q = core(fn)
+    family = next(
+        (f for f in (dist.Gamma, dist.Dirichlet, dist.Normal, dist.LogNormal) if isinstance(q, f)), None
+    )
+    if type(q) is dist.TransformedDistribution and len(q.transforms) == 1:  # as AutoNormal has it
+        (transform,), q = q.transforms, core(q.base_dist)
+        if type(getattr(transform, "base_transform", transform)) is ExpTransform and type(q) is dist.Normal:
+            family = dist.LogNormal
+    if family is None:
+        return None
+    arguments = {name: jnp.broadcast_to(getattr(q, name), fn.shape()) for name in family.arg_constraints}
+    return family(**arguments, validate_args=False)
 
 
 def sum_event(logs: jax.Array, message: dict[str, Any]) -> jax.Array:

@@ -19,12 +19,13 @@ from probrec.inference.closed_forms import (
     core,
     expected_log,
     kind_of,
+    marginal_of,
     sum_event,
 )
 from probrec.inference.dependence import Dependence, dependence
-from probrec.inference.guide import is_latent
+from probrec.inference.guide import QuickGamma, is_latent
 from probrec.inference.special import entropy_of_shape
-from probrec.models.poisson import PoissonFactorization
+from probrec.models.likelihoods import ARGUMENTS, FactorLikelihood
 
 Values = dict[str, Any]
 Trace = dict[str, dict[str, Any]]
@@ -42,9 +43,9 @@ class Term(NamedTuple):
 class ClosedFormELBO(ELBO):
     """For `numpyro.infer.SVI`, with any reparametrised guide.
 
-    Independent Gamma, Dirichlet and Normal sites of the guide are integrated out of Gamma, Exponential,
-    Dirichlet, Normal, LogNormal and HalfNormal priors, and out of `PoissonFactorization`, where the usual
-    bound log Σ_k exp E[log θβ] stands for E[log Σ_k θβ]. All other terms use one draw.
+    Independent Gamma, LogNormal, Dirichlet and Normal sites of the guide are integrated out of Gamma,
+    Exponential, Dirichlet, Normal, LogNormal and HalfNormal priors, and out of the built-in factorizations,
+    where the usual bound log Σ_k exp E[log θβ] stands for E[log Σ_k θβ]. All other terms use one draw.
     """
 
     def loss(
@@ -68,7 +69,6 @@ class Objective:
     ) -> None:
         model_key, guide_key = jax.random.split(key)
         self._guide_trace = _run(guide, guide_key, params, {})
-        latent = {name: message for name, message in self._guide_trace.items() if is_latent(message)}
         plates = {name: m["value"] for name, m in self._guide_trace.items() if m["type"] == "plate"}
         self.draws = {name: m["value"] for name, m in self._guide_trace.items() if m["type"] == "sample"}
         self.run = partial(_run, model, model_key, params | plates)
@@ -76,13 +76,9 @@ class Objective:
         if unguided := [name for name, m in self.trace.items() if is_latent(m) and name not in self.draws]:
             raise InputError(f"The guide has no site for {', '.join(unguided)}.")
 
-        entangled = _entangled(partial(_run, guide, guide_key, params | plates), self.draws)
-        self.marginals = {
-            name: _broadcast(message["fn"])
-            for name, message in latent.items()
-            if isinstance(core(message["fn"]), dist.Gamma | dist.Dirichlet | dist.Normal)
-            and name not in entangled
-        }
+        self.marginals = _independent_marginals(
+            self._guide_trace, partial(_run, guide, guide_key, params | plates)
+        )
         self.moments = {name: Moments.of(q) for name, q in self.marginals.items()}
         forms = {
             name: "log" if isinstance(q, dist.Normal) else "product" for name, q in self.marginals.items()
@@ -155,23 +151,13 @@ class Objective:
                 total += _scaled_sum(
                     sum_event(entropy_of_shape(q.concentration) - jnp.log(q.rate), message), message
                 )
-            elif isinstance(q, dist.Normal):
+            elif isinstance(q, dist.Normal | dist.LogNormal):
                 total += _scaled_sum(sum_event(q.entropy(), message), message)
             elif q is not None:
                 total += _scaled_sum(sum_event(q.entropy()[..., None], message), message)
             elif message["type"] == "sample":
                 total -= _scaled_sum(message["fn"].log_prob(message["value"]), message)
         return total
-
-
-def _broadcast(fn: dist.Distribution) -> dist.Distribution:
-    q = core(fn)
-    if isinstance(q, dist.Normal):
-        return dist.Normal(*(jnp.broadcast_to(x, fn.shape()) for x in (q.loc, q.scale)), validate_args=False)
-    concentration = jnp.broadcast_to(q.concentration, fn.shape())
-    if isinstance(q, dist.Gamma):
-        return dist.Gamma(concentration, q.rate, validate_args=False)
-    return dist.Dirichlet(concentration, validate_args=False)
 
 
 def _run(function: Callable[[], Any], key: jax.Array, params: Values, values: Values) -> Trace:
@@ -185,11 +171,11 @@ def _arguments(trace: Trace) -> dict[str, Values]:
     for name, message in trace.items():
         if message["type"] == "sample":
             fn = core(message["fn"])
-            names = (
-                fn.arg_constraints if type(fn) in (PoissonFactorization, dist.Gamma, dist.Exponential) else ()
-            )
-            arrays = {argument: getattr(fn, argument) for argument in names}
+            names = fn.arg_constraints if type(fn) in (dist.Gamma, QuickGamma, dist.Exponential) else ()
             others = [] if names else jax.tree.leaves(fn)
+            if isinstance(fn, FactorLikelihood):  # a pair shows what a custom family closes over
+                names, others = ARGUMENTS, jax.tree.leaves(fn.pair(jnp.ones(())))
+            arrays = {argument: getattr(fn, argument) for argument in names}
             others += jax.tree.leaves(
                 (message["scale"], message["value"] if message["is_observed"] else None)
             )
@@ -201,15 +187,24 @@ def _sites(arguments: dict[str, Dependence], leaving_out: Any) -> frozenset[str]
     return frozenset().union(*(found.sites for name, found in arguments.items() if name not in leaving_out))
 
 
-def _entangled(run_guide: Callable[[Values], Trace], draws: Values) -> set[str]:
-    """The sites of a guide that depend on another, or on which another depends."""
+def guide_marginals(params: Values, guide: Callable[[], Any]) -> Values:
+    """`Objective.marginals`, without running the model."""
+    run = partial(_run, guide, jax.random.key(0), params)
+    return _independent_marginals(run({}), run)
+
+
+def _independent_marginals(trace: Trace, run_guide: Callable[[Values], Trace]) -> Values:
+    """Of the guide's sites that depend on no other, and on which no other depends."""
+    draws = {name: message["value"] for name, message in trace.items() if is_latent(message)}
     found = dependence(lambda values: _arguments(run_guide(values)), draws, {})
-    return {
+    entangled = {
         site
         for name, arguments in found.items()
         if (parents := _sites(arguments, ()))
         for site in (name, *parents)
     }
+    marginals = {name: marginal_of(trace[name]["fn"]) for name in draws if name not in entangled}
+    return {name: q for name, q in marginals.items() if q is not None}
 
 
 def _scaled_sum(logs: jax.Array, message: dict[str, Any]) -> jax.Array:

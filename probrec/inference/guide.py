@@ -8,25 +8,34 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 from numpyro import handlers
-from numpyro.distributions import constraints
+from numpyro.distributions import biject_to, constraints
 
 from probrec.errors import InputError
 
 _BOOST = 3
+_FAMILIES = {
+    type(constraints.positive): "gamma",
+    type(constraints.nonnegative): "gamma",
+    type(constraints.simplex): "dirichlet",
+    type(constraints.real): "normal",
+}
 
 
 class Site(NamedTuple):
-    family: str  # "gamma", "dirichlet" or "normal"
+    family: str  # "gamma", "dirichlet", "normal" or "transformed"
     shape: tuple[int, ...]
     event_dim: int
     plates: tuple[str, ...]
+    support: Any
+    is_point: bool
 
 
 class AutoConjugate:
     """Independent Gammas for positive sites, Dirichlets for simplices, and Normals for real ones.
 
-    Its parameters are SITE_auto_concentration and SITE_auto_mean (Gamma), SITE_auto_concentration
-    (Dirichlet), or SITE_auto_loc and SITE_auto_scale (Normal).
+    Any other support gets a transformed Normal, and a site with `infer={"point": True}` a point estimate.
+    The parameters are SITE_auto_concentration and SITE_auto_mean (Gamma), SITE_auto_concentration
+    (Dirichlet), SITE_auto_loc and SITE_auto_scale (Normal), or SITE_auto_mean (point).
     """
 
     def __init__(self, model: Callable[..., Any]) -> None:
@@ -47,8 +56,14 @@ class AutoConjugate:
                     raise InputError(f"The plate {name!r} subsamples, which this guide does not support.")
                 if is_latent(message):
                     fn, plates = message["fn"], tuple(frame.name for frame in message["cond_indep_stack"])
+                    support, is_point = _support(name, fn), message["infer"].get("point", False)
                     self.sites[name] = Site(
-                        _family(name, fn.support), tuple(fn.shape()), fn.event_dim, plates
+                        _FAMILIES.get(type(support), "transformed"),
+                        tuple(fn.shape()),
+                        fn.event_dim,
+                        plates,
+                        support,
+                        is_point,
                     )
 
         if not self.sites:
@@ -78,35 +93,44 @@ def _placeholder(message: dict[str, Any]) -> jax.Array | None:
     return jnp.ones(message["fn"].shape()) if is_latent(message) else None
 
 
-def _family(name: str, support: Any) -> str:
-    while isinstance(support, constraints.independent) and support is not constraints.simplex:
+def _support(name: str, fn: dist.Distribution) -> Any:
+    support = fn.support
+    while type(support) is constraints.independent:
         support = support.base_constraint
-    if support in (constraints.positive, constraints.nonnegative):
-        return "gamma"
-    if support is constraints.simplex:
-        return "dirichlet"
-    if support is constraints.real:
-        return "normal"
-    raise InputError(
-        f"The site {name!r} has the support {support}. A latent site must be positive, real or a simplex, "
-        "and the counts must be observed with obs=data.counts."
-    )
+    if support.is_discrete or any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(support)):
+        raise InputError(
+            f"The site {name!r} has the support {support}. A latent site must be continuous, "
+            "with fixed bounds, and the counts must be observed with obs=data.counts."
+        )
+    return support
 
 
 def _marginal(name: str, site: Site) -> dist.Distribution:
     def jittered(key: jax.Array) -> jax.Array:  # equal factors would stay equal
         return jax.random.uniform(key, site.shape, minval=0.5, maxval=1.5)
 
+    def free(key: jax.Array) -> jax.Array:
+        return jax.random.uniform(key, to_support.inverse_shape(site.shape), minval=-0.5, maxval=0.5)
+
     def positive(role: str, start: Any) -> jax.Array:
         return numpyro.param(parameter(name, role), start, constraint=constraints.positive)
 
-    if site.family == "normal":
-        loc = numpyro.param(parameter(name, "loc"), lambda key: jittered(key) - 1)
-        return dist.Normal(loc, positive("scale", jnp.full(site.shape, 0.1))).to_event(site.event_dim)
+    to_support = biject_to(site.support)
+    if site.is_point:
+        point = numpyro.param(
+            parameter(name, "mean"), lambda key: to_support(free(key)), constraint=site.support
+        )
+        return dist.Delta(point, event_dim=site.event_dim)
+    if site.family in ("normal", "transformed"):
+        loc = numpyro.param(parameter(name, "loc"), free)
+        normal = dist.Normal(loc, positive("scale", jnp.full(loc.shape, 0.1)))
+        if site.family == "transformed":
+            normal = dist.TransformedDistribution(normal, to_support)
+        return normal.to_event(site.event_dim - normal.event_dim)
     if site.family == "dirichlet":
         return _QuickDirichlet(positive("concentration", jittered)).to_event(site.event_dim - 1)
     concentration = positive("concentration", jnp.full(site.shape, 3.0))
-    return _QuickGamma(concentration, concentration / positive("mean", jittered)).to_event(site.event_dim)
+    return QuickGamma(concentration, concentration / positive("mean", jittered)).to_event(site.event_dim)
 
 
 def _log_gamma_draw(key: jax.Array, concentration: jax.Array, shape: tuple[int, ...]) -> jax.Array:
@@ -123,7 +147,7 @@ def _log_gamma_draw(key: jax.Array, concentration: jax.Array, shape: tuple[int, 
     return jnp.log(boosted) + 3 * jnp.log(jnp.maximum(root, 1e-3)) - shrinking
 
 
-class _QuickGamma(dist.Gamma):
+class QuickGamma(dist.Gamma):
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         logs = _log_gamma_draw(key, self.concentration, self.shape(sample_shape)) - jnp.log(self.rate)
         return jnp.exp(jnp.maximum(logs, -40))

@@ -8,8 +8,9 @@ from numpyro import handlers
 from numpyro.infer import MCMC, NUTS, init_to_median
 
 from probrec.errors import InputError
-from probrec.inference.posterior import Draws, Gamma, Posterior
-from probrec.inference.structure import ARGUMENTS, Study
+from probrec.inference.posterior import Draws, Gamma, Point, Posterior
+from probrec.inference.structure import Study
+from probrec.models.likelihoods import ARGUMENTS
 
 MOST_UNKNOWNS = 20_000
 
@@ -35,13 +36,14 @@ def sample(study: Study, chains: int, draws: int, seed: int, progress: bool) -> 
     mcmc.run(jax.random.key(seed), study.data)
     values = {name: mcmc.get_samples()[name] for name in study.guide.sites}
 
-    def arguments(draw: dict[str, jax.Array]) -> list[jax.Array]:
+    def arguments(draw: dict[str, jax.Array]) -> tuple[list[jax.Array], dict[str, jax.Array]]:
         trace: Any = handlers.trace(handlers.substitute(study.model, draw)).get_trace(study.data)
-        return [getattr(trace[study.likelihood]["fn"], name) for name in ARGUMENTS]
+        likelihood = trace[study.likelihood]["fn"]
+        return [getattr(likelihood, name) for name in ARGUMENTS], likelihood.parameters
 
     posterior: Posterior = {name: Draws(np.asarray(x)) for name, x in values.items()}
-    for name, x in zip(
-        study.structure.factor_sites, jax.device_get(jax.jit(jax.vmap(arguments))(values)), strict=True
-    ):
+    factors, parameters = jax.device_get(jax.jit(jax.vmap(arguments))(values))
+    posterior |= {f"{study.likelihood}.{name}": Point(x) for name, x in parameters.items()}
+    for name, x in zip(study.structure.factor_sites, factors, strict=True):
         posterior[name] = Gamma.matching(x, np.zeros_like(x))
     return posterior

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from jax.tree_util import keystr, tree_map_with_path
 
 
 @dataclass(frozen=True)
@@ -103,8 +104,28 @@ class Draws(Marginal):
         return self.mean[chains]
 
 
+@dataclass(frozen=True)
+class Samples(Marginal):
+    """Draws from a guide of no family above, on the last axis."""
+
+    family = "samples"
+
+    values: np.ndarray
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.values.mean(-1)
+
+    @property
+    def variance(self) -> np.ndarray:
+        return self.values.var(-1)
+
+    def draw(self, rng: np.random.Generator, chains: np.ndarray) -> np.ndarray:
+        return self.values[chains, ..., rng.integers(self.shape[-1], size=len(chains))]
+
+
 Posterior = dict[str, Any]  # a Marginal for each site
-FAMILIES: dict[str, type] = {family.family: family for family in (Gamma, Dirichlet, Normal, Point, Draws)}
+FAMILIES: dict[str, type] = {f.family: f for f in (Gamma, Dirichlet, Normal, Point, Draws, Samples)}
 
 
 @dataclass(frozen=True)
@@ -114,10 +135,22 @@ class Structure:
     user_factors: str  # the Gamma sites that are, or stand for, the likelihood's arguments
     item_factors: str
     sides: dict[str, str]  # "user" or "item", for the sites with a row for each
+    observed: str = "counts"  # the likelihood's site. Its parameter P is in the posterior as "SITE.P"
+    likelihood: str = "poisson"
 
     @property
     def factor_sites(self) -> tuple[str, str]:
         return self.user_factors, self.item_factors
+
+
+def weight_name(site: str, path: Any) -> str:
+    """The name in a posterior of one array in a model's tree of parameters."""
+    return ".".join([site, *(keystr((key,), simple=True) for key in path)])
+
+
+def weights_from(posterior: Posterior, site: str, template: Any) -> Any:
+    """The first chain's tree of parameters, in the structure of `template`."""
+    return tree_map_with_path(lambda path, _: posterior[weight_name(site, path)].mean[0], template)
 
 
 def join_chains(chains: Sequence[Posterior]) -> Posterior:

@@ -4,21 +4,21 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from probrec.data.interactions import Interactions
 from probrec.errors import InputError
 from probrec.inference.elbo import Objective
 from probrec.inference.guide import AutoConjugate
 from probrec.inference.posterior import Structure
-
-ARGUMENTS = ("user_factors", "item_factors")
+from probrec.models.likelihoods import ARGUMENTS, FactorLikelihood
 
 
 class Study:
     likelihood: str
     factors: int
     conjugate: list[str]
-    weights: list[str]  # the model's own parameters
+    weights: dict[str, Any]  # the shapes of the model's own parameters
     draws_terms: bool  # whether any term of the ELBO is sampled
     carriers: list[str | None]  # for each argument of the likelihood, the site of its shape behind it
 
@@ -31,16 +31,26 @@ class Study:
         objective = Objective(
             jax.random.key(0), {}, partial(self.model, self.data), partial(self.guide, self.data)
         )
-        likelihoods = [name for name, term in objective.terms.items() if term.kind == "poisson"]
+        likelihoods = [
+            name for name, m in objective.trace.items() if isinstance(m.get("fn"), FactorLikelihood)
+        ]
+        if len(likelihoods) > 1:
+            likelihoods = [name for name in likelihoods if objective.trace[name]["value"] is self.data.counts]
         if len(likelihoods) != 1:
-            raise InputError(f"A model needs one PoissonFactorization site, and this has {len(likelihoods)}.")
+            raise InputError(
+                "A model needs one PoissonFactorization or other factorization of data.counts, "
+                f"and this has {len(likelihoods)}."
+            )
         self.likelihood, sites = likelihoods[0], self.guide.sites
         message, arguments = objective.trace[self.likelihood], objective.terms[self.likelihood].arguments
         message["fn"].check_counts(message["value"])
         self.factors = message["fn"].user_factors.shape[1]
         self.conjugate = objective.conjugate_sites()
-        self.weights = [name for name, m in objective.trace.items() if m["type"] == "param"]
-        self.draws_terms = any(term.drawn for term in objective.terms.values())
+        weights = {name: m["value"] for name, m in objective.trace.items() if m["type"] == "param"}
+        self.weights = jax.tree.map(lambda x: jax.ShapeDtypeStruct(jnp.shape(x), float), weights)
+        points = {name for name, site in sites.items() if site.is_point}
+        self.draws_terms = any(term.drawn - points for term in objective.terms.values())
+        self.kind, self.parameters = message["fn"].kind, list(message["fn"].parameters)
         self._user_plates = {frame.name for frame in message["cond_indep_stack"]}
 
         self.carriers, self._factor_sites = [], []
@@ -62,4 +72,4 @@ class Study:
             if site.shape and site.shape[0] in side_of_size and site.plates
         }
         users, items = self._factor_sites
-        return Structure(users, items, sides | {users: "user", items: "item"})
+        return Structure(users, items, sides | {users: "user", items: "item"}, self.likelihood, self.kind)

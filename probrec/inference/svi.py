@@ -1,6 +1,7 @@
 """SVI for any model: natural-gradient steps where a site is conjugate, and optax elsewhere."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,21 +14,23 @@ from numpyro import handlers
 from numpyro.infer import SVI
 
 from probrec.data.interactions import Interactions
-from probrec.inference import posterior as families
-from probrec.inference.closed_forms import Moments, core
+from probrec.inference.closed_forms import Moments
 from probrec.inference.dropout import dropout as with_dropout
 from probrec.inference.elbo import ClosedFormELBO, Objective, Values
-from probrec.inference.guide import parameter
+from probrec.inference.guide import Site, parameter
 from probrec.inference.hpf import HPFAscent
-from probrec.inference.loop import averaging_step, repeat
-from probrec.inference.posterior import Posterior
-from probrec.inference.structure import ARGUMENTS, Study
+from probrec.inference.loop import Engine, averaging_step, repeat
+from probrec.inference.minibatch import Minibatches, by_row
+from probrec.inference.posterior import Gamma, Posterior, weights_from
+from probrec.inference.structure import Study
+from probrec.inference.summary import Summary
 from probrec.models.hpf import HPF
+from probrec.sparse.batches import Batches
 from probrec.sparse.compiler import jit
 from probrec.sparse.counts import ModelData
 
 _SCALES = 10.0 ** np.arange(-2, 2.1, 0.5)
-_MOMENT_DRAWS = 64
+_GUIDE_RATES = {"concentration": 0.2, "mean": 0.2, "loc": 0.2, "scale": 0.05}
 
 
 class State(NamedTuple):
@@ -37,108 +40,139 @@ class State(NamedTuple):
     salt: Any
 
 
-def default_optimizer() -> optax.GradientTransformation:
+def default_optimizer(study: Study, batches: int = 1) -> optax.GradientTransformation:
     """Adam, with long steps for the guide, which works in logs, and short ones for a network's weights."""
 
-    def owners(params: Values) -> dict[str, str]:
-        return {name: name.rpartition("_auto_")[2] if "_auto_" in name else "model" for name in params}
+    def role(name: str) -> str:
+        ending = name.rpartition("_")[2]
+        return "model" if name in study.weights else ending if ending in _GUIDE_RATES else "loc"
 
     def slowing(rate: float) -> optax.GradientTransformation:
-        return optax.adam(lambda step: rate / (1 + step / 50), b2=0.9)
+        return optax.adam(lambda step: rate / (1 + step / (50 * batches)), b2=0.9)
 
-    rates = {"concentration": 0.2, "mean": 0.2, "loc": 0.2, "scale": 0.05}
-    return optax.partition(
-        {role: slowing(rate) for role, rate in rates.items()} | {"model": optax.adam(0.01)}, owners
-    )
+    optimizers = {role: slowing(rate) for role, rate in _GUIDE_RATES.items()} | {"model": optax.adam(0.01)}
+    return optax.partition(optimizers, lambda params: {name: role(name) for name in params})
 
 
 class VariantSVI:
-    def __init__(self, model: Any, data: Interactions, dropout: float = 0.0, optimizer: Any = None) -> None:
+    """`start` is the model's own hand-written engine, if it has one. Other models start as HPF does."""
+
+    def __init__(
+        self,
+        model: Any,
+        data: Interactions,
+        dropout: float = 0.0,
+        optimizer: Any = None,
+        batch_size: int | None = None,
+        start: Engine | None = None,
+    ) -> None:
         self.study = study = Study(model, data)
-        self.model, self.guide, self.data, self.dropout = model, study.guide, study.data, dropout
-        self.structure = study.structure
-        names = [*self.guide.sites, *study.weights]
+        self.structure, self.dropout = study.structure, dropout
+        names = [*study.guide.sites, *study.weights]
         self.updates = {name: "coordinate" if name in study.conjugate else "gradient" for name in names}
         self._has_gradients = "gradient" in self.updates.values()
         self.window = 20 if self._has_gradients else 5
-        self._svi = SVI(self._svi_model, self._svi_guide, optimizer or default_optimizer(), ClosedFormELBO())
-        self._start = HPFAscent(HPF(self.study.factors), data)
+        self.minibatches = None
+        if batch_size is not None and batch_size < data.n_users:
+            self.minibatches = Minibatches(study, data.matrix, batch_size)
+        self._batch_count = self.minibatches.count if self.minibatches else 1
+
+        optimizer = optimizer or default_optimizer(study, self._batch_count)
+        self._svi = SVI(self._model, self._guide, optimizer, ClosedFormELBO())
+        self._start, self._is_own_start = start or HPFAscent(HPF(study.factors), data), start is not None
         self._scale: float | None = None
         self._init_svi = jax.jit(self._svi.init)
-        self._advance = jit(lambda state, steps, data: repeat(partial(self._step, data), state, steps))
-        self._argument_moments = jax.jit(self._estimate_argument_moments)
+        self._advance = jit(lambda state, steps, *data: repeat(partial(self._epoch, *data), state, steps))
+        self._summary = Summary(study, study.guide)
 
-    def _objective(
-        self, key: jax.Array, params: Values, model: Callable[..., Any], data: ModelData
-    ) -> Objective:
-        return Objective(key, params, partial(model, data), partial(self.guide, data))
+    def _model(self, data: ModelData, conjugate: Values, salt: jax.Array, weights: Any) -> None:
+        model = self._scaled(self.study.model, weights)
+        (with_dropout(model, rate=self.dropout, salt=salt) if self.dropout else model)(data)
 
-    def _svi_model(self, data: ModelData, conjugate: Values, salt: jax.Array) -> None:
-        (with_dropout(self.model, rate=self.dropout, salt=salt) if self.dropout else self.model)(data)
+    def _guide(self, data: ModelData, conjugate: Values, salt: jax.Array, weights: Any) -> None:
+        guide = self.study.guide if weights is None or not self.minibatches else self.minibatches.guide
+        handlers.block(handlers.substitute(self._scaled(guide, weights), conjugate), hide=list(conjugate))(
+            data
+        )
 
-    def _svi_guide(self, data: ModelData, conjugate: Values, salt: jax.Array) -> None:
-        handlers.block(handlers.substitute(self.guide, conjugate), hide=list(conjugate))(data)
+    def _scaled(self, fn: Callable[..., Any], weights: Any) -> Callable[..., Any]:
+        return fn if weights is None or not self.minibatches else self.minibatches.scaled(fn, weights)
 
     def params(self, state: State) -> Values:
         return state.conjugate | (self._svi.get_params(state.svi) if self._has_gradients else {})
 
     def init(self, rng: np.random.Generator) -> State:
-        """HPF's start. It leaves open how scale is shared between users and items, so the priors decide."""
+        """HPF's start leaves open how scale is shared between users and items, so the priors decide."""
         warmed_up = self._start.init(rng)
-        start = self._start.posterior(warmed_up)
-        starts = partial(self._state_from, [start[name] for name in ARGUMENTS], int(warmed_up.salt))
-        if self._scale is None:
-            elbos = [float(self.advance(starts(scale), 2)[1][1]) for scale in _SCALES]
-            self._scale = _SCALES[np.nan_to_num(elbos, nan=-np.inf).argmax()]
-        return starts(self._scale)
+        start, seed = self._start.posterior(warmed_up), int(warmed_up.salt)
+        if self._is_own_start:
+            weights = {name: weights_from(start, name, tree) for name, tree in self.study.weights.items()}
+            return self._state_from(start, weights, seed)
 
-    def _state_from(self, factors: list[Any], seed: int, scale: float) -> State:
-        params: Values = {}
-        for name in self.study.conjugate:
-            shape = self.guide.sites[name].shape
-            params |= {
-                parameter(name, "concentration"): np.full(shape, 10.0),
-                parameter(name, "mean"): np.ones(shape),
-            }
-        for carrier, q, multiplier in zip(self.study.carriers, factors, (scale, 1 / scale), strict=True):
-            if carrier is not None:
-                concentration, mean = q.concentration[0], q.mean[0] * multiplier
-                roles = {
-                    "gamma": {"concentration": concentration, "mean": mean},
-                    "dirichlet": {"concentration": concentration},
-                    "normal": {"loc": np.log(mean)},
-                }[self.guide.sites[carrier].family]
-                params |= {parameter(carrier, role): value for role, value in roles.items()}
-        params = {name: value.astype(np.float32) for name, value in params.items()}
+        def at_scale(scale: float) -> State:
+            factors = (start[site] for site in self._start.structure.factor_sites)
+            sides = zip(self.study.carriers, factors, (scale, 1 / scale), strict=True)
+            return self._state_from(
+                {site: Gamma(q.concentration, q.rate / s) for site, q, s in sides if site}, {}, seed
+            )
+
+        if self._scale is None:
+            elbos = [float(self.advance(at_scale(scale), 2)[1][1]) for scale in _SCALES]
+            self._scale = _SCALES[np.nan_to_num(elbos, nan=-np.inf).argmax()]
+        return at_scale(self._scale)
+
+    def _state_from(self, start: Posterior, weights: Values, seed: int) -> State:
+        params = dict(weights)
+        for name, site in self.study.guide.sites.items():
+            vague = Gamma(*np.full((2, 1, *site.shape), 10.0)) if name in self.study.conjugate else None
+            if (q := start.get(name, vague)) is not None:
+                params |= {parameter(name, role): x.astype(np.float32) for role, x in _roles(site, q).items()}
         held = [parameter(name, role) for name in self.study.conjugate for role in ("concentration", "mean")]
         conjugate, salt, svi = {name: params.pop(name) for name in held}, np.uint32(seed), None
         if self._has_gradients:
-            svi = self._init_svi(
-                np.array([0, seed], np.uint32), self.data, conjugate, salt, init_params=params
-            )
+            key = np.array([0, seed], np.uint32)
+            svi = self._init_svi(key, self.study.data, conjugate, salt, None, init_params=params)
         return jax.device_put(State(conjugate, svi, np.int32(0), salt))
 
     def advance(self, state: State, steps: int) -> tuple[State, jax.Array]:
-        return self._advance(state, steps, self.data)
+        return self._advance(state, steps, self.study.data, self.minibatches and self.minibatches.batches)
 
-    def _step(self, data: ModelData, state: State) -> tuple[State, jax.Array]:
+    def _epoch(self, data: ModelData, batches: Batches | None, state: State) -> tuple[State, jax.Array]:
+        def on_batch(state: State, batch: Batches) -> tuple[State, jax.Array]:
+            return self._step(state, replace(batch.data, text=data.text), batch.weights)
+
+        if batches is None or not self.minibatches:
+            return self._step(state, data, None)
+        return self.minibatches.epoch(on_batch, state, batches)
+
+    def _step(self, state: State, data: ModelData, weights: Any) -> tuple[State, jax.Array]:
         salt = state.salt + state.steps.astype(jnp.uint32)
         conjugate, svi = dict(state.conjugate), state.svi
         if self._has_gradients:
-            svi, loss = self._svi.update(svi, data, conjugate, salt)
-        model = partial(self._svi_model, conjugate=conjugate, salt=salt)
-        objective = self._objective(jax.random.key(salt), self.params(state._replace(svi=svi)), model, data)
+            svi, loss = self._svi.update(svi, data, conjugate, salt, weights)
+        model, guide = (
+            partial(fn, data, state.conjugate, salt, weights) for fn in (self._model, self._guide)
+        )
+        objective = Objective(jax.random.key(salt), self.params(state._replace(svi=svi)), model, guide)
         elbo = -loss if self._has_gradients else objective.elbo()
 
         # Noisy targets are averaged, though not so slowly that they lose touch with the gradient steps.
-        is_noisy = self.dropout or self.study.draws_terms
-        size = jnp.maximum(averaging_step(state.steps), 0.2 * self._has_gradients) if is_noisy else 1.0
+        averaging = jnp.maximum(averaging_step(state.steps // self._batch_count), 0.2 * self._has_gradients)
+        local = self.minibatches.local if self.minibatches else set()
         moments = dict(objective.moments)
-        for name in self.study.conjugate:
+        for name in sorted(self.study.conjugate, key=lambda name: name not in local):
+            old, size = (
+                objective.marginals[name],
+                averaging if self.dropout or self.study.draws_terms else 1.0,
+            )
             slopes = jax.grad(lambda own, name=name: objective.log_joint(moments | {name: own}, name))(
                 moments[name]
             )
-            old = objective.marginals[name]
+            if name in local:  # a user's own terms are all in the batch, so their scale is taken out again
+                slopes = Moments(*(x / self._batch_count for x in slopes))
+                size = size * by_row(weights > 0, old.rate.ndim)
+            elif local:
+                size = averaging / self._batch_count
             concentration = (1 - size) * old.concentration + size * jnp.maximum(1 + slopes.mean_log, 1e-6)
             rate = (1 - size) * old.rate - size * slopes.mean
             moments[name] = Moments.of(dist.Gamma(concentration, rate, validate_args=False))
@@ -147,55 +181,22 @@ class VariantSVI:
         return State(conjugate, svi, state.steps + 1, state.salt), elbo
 
     def posterior(self, state: State) -> Posterior:
-        params = self.params(state)
-        arrays = jax.tree.map(lambda x: np.asarray(x)[None], params)
-        posterior: Posterior = {}
-        for name, site in self.guide.sites.items():
-            own = {
-                role: arrays.pop(parameter(name, role), None)
-                for role in ("concentration", "mean", "loc", "scale")
-            }
-            if site.family == "gamma":
-                posterior[name] = families.Gamma(own["concentration"], own["concentration"] / own["mean"])
-            elif site.family == "dirichlet":
-                posterior[name] = families.Dirichlet(own["concentration"])
-            else:
-                posterior[name] = families.Normal(own["loc"], own["scale"])
-        for path, value in jax.tree.leaves_with_path(arrays):
-            posterior[jax.tree_util.keystr(path, simple=True, separator=".")] = families.Point(value)
-        if not posterior.keys() >= {*self.structure.factor_sites}:
-            moments = jax.device_get(self._argument_moments(params, state.salt, self.data))
-            for name, (mean, square) in zip(self.structure.factor_sites, moments, strict=True):
-                posterior.setdefault(name, families.Gamma.matching(mean[None], (square - mean**2)[None]))
-        return posterior
+        return self._summary.posterior(self.params(state), state.salt)
 
-    def _estimate_argument_moments(self, params: Values, salt: jax.Array, data: ModelData) -> Any:
-        """E[x] and E[x²] of the likelihood's arguments: exact over a product's factors, else drawn."""
 
-        def add_draw(totals: Any, key: jax.Array) -> tuple[Any, None]:
-            return jax.tree.map(lambda total, x: total + x / _MOMENT_DRAWS, totals, one_draw(key)), None
-
-        def one_draw(key: jax.Array) -> list[list[jax.Array]]:
-            objective = self._objective(key, params, self.model, data)
-            means = {name: moments.mean for name, moments in objective.moments.items()}
-            roots = {name: _root_mean_square(q) for name, q in objective.marginals.items()}
-
-            def argument(name: str, values: Values) -> jax.Array:
-                is_product = objective.terms[self.study.likelihood].arguments[name].is_product
-                trace = objective.run_at(values) if is_product else objective.trace
-                return getattr(core(trace[self.study.likelihood]["fn"]), name)
-
-            return [[argument(name, means), argument(name, roots) ** 2] for name in ARGUMENTS]
-
-        zeros = [[jnp.zeros((rows, self.study.factors))] * 2 for rows in (data.n_users, data.n_items)]
-        return jax.lax.scan(add_draw, zeros, jax.random.split(jax.random.key(salt), _MOMENT_DRAWS))[0]
+def _roles(site: Site, q: Any) -> dict[str, np.ndarray]:
+    """The parameters that bring a site's guide near to `q`."""
+    if site.is_point:
+        return {"mean": q.mean[0]}
+    if site.family == "normal":
+        return {"loc": np.log(q.mean[0])}
+    return {
+        "gamma": {"concentration": q.concentration[0], "mean": q.mean[0]},
+        "dirichlet": {"concentration": q.concentration[0]},
+    }.get(site.family, {})
 
 
 def start_params(model: Any, data: Interactions, seed: int = 0) -> Values:
     """`init_params` for your own SVI with `AutoConjugate`. From noise it settles in a poor optimum."""
     engine = VariantSVI(model, data)
     return engine.params(engine.init(np.random.default_rng(seed).spawn(1)[0]))
-
-
-def _root_mean_square(q: dist.Distribution) -> jax.Array:
-    return jnp.exp(q.loc + q.variance) if isinstance(q, dist.Normal) else jnp.sqrt(q.mean**2 + q.variance)

@@ -2,16 +2,16 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
-from probrec.errors import InputError, check_count, check_positive
+from probrec.errors import InputError, check_choice, check_count, check_positive
 from probrec.models.base import Data, Model
-from probrec.models.poisson import PoissonFactorization
+from probrec.models.likelihoods import LIKELIHOODS
 from probrec.models.variant import Prior, WithPriors
 
 _MOST_DEFAULT_FACTORS = 128
@@ -34,6 +34,8 @@ class HPF(Model):
         user_shape, item_shape: Smaller shapes put a user or an item in fewer factors.
         rate_shape: A smaller one lets activity and popularity vary more.
         mean_user_rate, mean_item_rate: By default such that typical factors give the data's mean count.
+        likelihood: "poisson"; "bernoulli", for whether a count is above 0; or "negative-binomial", with
+            concentration ~ LogNormal(0, 2).
     """
 
     name = "hpf"
@@ -45,15 +47,18 @@ class HPF(Model):
     rate_shape: float = 3.0
     mean_user_rate: float | None = None
     mean_item_rate: float | None = None
+    likelihood: str = "poisson"
 
     def __call__(self, data: Data) -> None:
         model = self.resolve(data)
+        options: dict[str, Any] = {"capacity": int(4 * data.total) + 4096}
+        if "concentration" in self.latent_sites:
+            options = {"concentration": numpyro.sample("concentration", dist.LogNormal(0.0, 2.0))}
         with numpyro.plate("item", data.n_items):
             beta = model._sample_factors("item", model.item_shape, model.mean_item_rate)
         with numpyro.plate("user", data.n_users):
             theta = model._sample_factors("user", model.user_shape, model.mean_user_rate)
-            room = int(4 * data.total) + 4096
-            numpyro.sample("counts", PoissonFactorization(theta, beta, capacity=room), obs=data.counts)
+            numpyro.sample("counts", LIKELIHOODS[self.likelihood](theta, beta, **options), obs=data.counts)
 
     def _sample_factors(self, side: str, shape: float, mean_rate: float | None) -> jax.Array:
         assert mean_rate is not None
@@ -65,7 +70,8 @@ class HPF(Model):
 
     @property
     def latent_sites(self) -> tuple[str, ...]:
-        return ("user_factors", "item_factors", *("user_rate", "item_rate") * self.hierarchical)
+        spread = ("concentration",) * (self.likelihood == "negative-binomial")
+        return ("user_factors", "item_factors", *("user_rate", "item_rate") * self.hierarchical, *spread)
 
     def with_priors(self, **priors: Prior) -> WithPriors:
         """A variant with other priors, by site name, such as `item_rate=dist.LogNormal(0, 1)`."""
@@ -88,6 +94,7 @@ class HPF(Model):
             check_count("factors", self.factors)
             if self.factors > _MOST_FACTORS:
                 raise InputError(f"factors is limited to {_MOST_FACTORS:,}, not {self.factors:,}.")
+        check_choice("likelihood", self.likelihood, LIKELIHOODS)
         if not isinstance(self.hierarchical, bool):
             raise InputError(f"hierarchical must be true or false, not {self.hierarchical!r}.")
         for setting in ("user_shape", "item_shape", "rate_shape", "mean_user_rate", "mean_item_rate"):

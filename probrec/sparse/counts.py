@@ -1,7 +1,7 @@
 """A count matrix on the device, and the data that a NumPyro model receives."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,7 @@ class SparseCounts:
     item_totals: jax.Array
     log_factorials: jax.Array  # Σ_i log r_ui! for each user
     shape: tuple[int, int] = field(metadata={"static": True})
+    dropout: tuple[jax.Array, jax.Array] | None = None  # rate and salt
 
     @classmethod
     def from_scipy(cls, matrix: sp.sparray) -> "SparseCounts":
@@ -46,12 +47,12 @@ class SparseCounts:
         return len(self.shape)
 
     def thinned(self, rate: float, salt: jax.Array | int) -> "SparseCounts":
-        """Under dropout. The totals and constants stay those of the whole data."""
-        scale = partial(dropout_scale, rate=jnp.asarray(rate), salt=jnp.asarray(salt, jnp.uint32))
-        users, items = self.by_user, self.by_item
-        by_user = replace(users, values=users.values * scale(users.rows[..., None], users.columns))
-        by_item = replace(items, values=items.values * scale(items.columns, items.rows[..., None]))
-        return replace(self, by_user=by_user, by_item=by_item)
+        """Under dropout, which weighs what each non-zero adds to the likelihood of a zero."""
+        return replace(self, dropout=(jnp.asarray(rate), jnp.asarray(salt, jnp.uint32)))
+
+    def kept(self, users: jax.Array, items: jax.Array) -> Any:
+        """Those weights."""
+        return 1.0 if self.dropout is None else dropout_scale(users, items, *self.dropout)
 
     def unstack(self) -> list["SparseCounts"]:
         """The single matrices in a batch of draws."""
@@ -82,6 +83,13 @@ class ModelData:
     n_items: int = field(metadata={"static": True})
     total: float = field(default=0.0, metadata={"static": True})
     effective_items: float = field(default=1.0, metadata={"static": True})
+    batch_rows: Any = None
+    text: Any = None  # what a text model made of the items' text
+
+    @property
+    def user_rows(self) -> Any:
+        """Which users these are: all in order, or those of a minibatch."""
+        return np.arange(self.n_users) if self.batch_rows is None else self.batch_rows
 
 
 def dropout_scale(users: jax.Array, items: jax.Array, rate: jax.Array, salt: jax.Array) -> jax.Array:

@@ -10,17 +10,25 @@ from probrec.sparse.tiles import Tiles
 # (row indices, column indices) → a multiplier for each entry
 EntryScale = Callable[[jax.Array, jax.Array], jax.Array]
 
-_SMALLEST_RATE = 1e-30
+# (values, rates) → each entry's term, and its slope in the rate. Both are 0 where the value is.
+Term = Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]]
+
+SMALLEST_RATE = 1e-30
 
 
-def ratio_pass(
-    tiles: Tiles, own: jax.Array, other: jax.Array, scale: EntryScale | None = None
+def sparse_pass(
+    tiles: Tiles,
+    own: jax.Array,
+    other: jax.Array,
+    term: Term,
+    scale: EntryScale | None = None,
+    scale_terms: bool = False,
 ) -> tuple[jax.Array, jax.Array]:
     """With rate[r, c] = own[r] · other[c], two sums over each row's entries.
 
     Returns:
-        Σ_c scale · value / rate · other[c], of shape rows × factors, and Σ_c value · log rate, of
-        shape rows. The first is the second's gradient. An unused one costs nothing under `jit`.
+        Σ_c scale · slope · other[c], of shape rows × factors, and Σ_c term, of shape rows. The first is the
+        second's gradient. An unused one costs nothing under `jit`.
     """
     factors = own.shape[1]
     own, other = _pad_factors(own), _pad_factors(other)
@@ -29,19 +37,38 @@ def ratio_pass(
         totals: tuple[jax.Array, jax.Array], block: Tiles
     ) -> tuple[tuple[jax.Array, jax.Array], None]:
         rates = (_take(other, block.columns) * _take(own, block.rows)[:, None]).sum(-1)
-        rates = jnp.maximum(rates, _SMALLEST_RATE)
-        ratios = block.values / rates
+        terms, slopes = term(block.values, rates)
         if scale is not None:
-            ratios *= scale(block.rows[:, None], block.columns)
+            scales = scale(block.rows[:, None], block.columns)
+            terms, slopes = terms * scales if scale_terms else terms, slopes * scales
         # Unrolled, the sum over a tile becomes one loop that never stores the rows it gathers.
-        sums = sum(_take(other, block.columns[:, at]) * ratios[:, at, None] for at in range(ratios.shape[1]))
-        logs = block.values * jnp.log(rates)  # summed at the end: inside a sum, log is not vectorised
-        return (_add(totals[0], block.rows, sums), _add(totals[1], block.rows, logs)), None
+        sums = sum(_take(other, block.columns[:, at]) * slopes[:, at, None] for at in range(slopes.shape[1]))
+        # The terms are summed at the end: inside a sum, log is not vectorised.
+        return (_add(totals[0], block.rows, sums), _add(totals[1], block.rows, terms)), None
 
-    (sums, logs), _ = jax.lax.scan(
+    (sums, terms), _ = jax.lax.scan(
         add_block, (jnp.zeros_like(own), jnp.zeros((len(own), tiles.values.shape[-1]))), tiles
     )
-    return sums[:, :factors], logs.sum(1)
+    return sums[:, :factors], terms.sum(1)
+
+
+def poisson_term(values: jax.Array, rates: jax.Array) -> tuple[jax.Array, jax.Array]:
+    rates = jnp.maximum(rates, SMALLEST_RATE)
+    return values * jnp.log(rates), values / rates
+
+
+def ratio_pass(
+    tiles: Tiles, own: jax.Array, other: jax.Array, scale: EntryScale | None = None
+) -> tuple[jax.Array, jax.Array]:
+    """Σ_c scale · value / rate · other[c], and Σ_c value · log rate."""
+    return sparse_pass(tiles, own, other, poisson_term, scale)
+
+
+def product(tiles: Tiles, n_rows: int, other: jax.Array) -> jax.Array:
+    """The sparse matrix times a dense one."""
+    return sparse_pass(tiles, jnp.zeros((n_rows, other.shape[1])), other, lambda values, _: (values, values))[
+        0
+    ]
 
 
 def _pad_factors(x: jax.Array) -> jax.Array:

@@ -1,0 +1,128 @@
+"""The methods of `Fit` that look into its posterior."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from probrec.api.fields import FitFields
+from probrec.data.interactions import Interactions, check_interactions
+from probrec.diagnostics import checks
+from probrec.diagnostics.predictive import Likelihood, fitted_likelihood, prior_draws
+from probrec.diagnostics.rates import Rates
+from probrec.errors import InputError, check_count, check_positive, check_share
+from probrec.evaluation.protocol import HeldOut
+from probrec.sparse.counts import ModelData
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from probrec.diagnostics.calibration import Calibration
+
+_EXPORTED = 20
+_MOST_PRIOR_NUMBERS = 4_000_000
+
+
+class Diagnosing(FitFields):
+    def simulate(self, draws: int = 10, seed: int = 0) -> Iterator[sp.csr_array]:
+        """Copies of the training matrix, drawn from the posterior predictive."""
+        check_count("draws", draws)
+        return checks.replicas(self._rates, self._known_likelihood, draws, seed)
+
+    def check(self, draws: int = 10, seed: int = 0) -> pd.DataFrame:
+        """Sparsity, activity and popularity in the training data, beside their range in simulated copies."""
+        return checks.predictive_checks(self.observed, self.simulate(draws, seed))
+
+    def factor_use(self) -> pd.DataFrame:
+        """Each factor's share of the counts, its effective users and items, and whether it is dead."""
+        return checks.factor_use(self._rates, self.observed)
+
+    def calibration(self, test: Interactions, interval: float = 0.9, seed: int = 0) -> "Calibration":
+        """P(count > 0) and the intervals of users' totals, against held-out rows."""
+        from probrec.diagnostics.calibration import calibrate
+
+        check_interactions(test)
+        check_positive("interval", interval)
+        check_share("interval", interval)
+        values = HeldOut.align(test, self.users, self.items, self.seen).values
+        train = self.observed
+        if self.structure and self.structure.likelihood == "bernoulli":
+            train, values = train.sign(), values.sign()
+        return calibrate(self._rates, self._known_likelihood, train, values, interval, seed)
+
+    def to_arviz(
+        self, users: Any = None, items: Any = None, *, draws: int = 500, seed: int = 0, prior: bool = True
+    ) -> "xr.DataTree":
+        """Draws for some users and items, as ArviZ takes them. By default, the 20 most active of each."""
+        from probrec.diagnostics import export
+
+        check_count("draws", draws)
+        rows, ids = {}, {}
+        for side, vocabulary, chosen, axis in (
+            ("user", self.users, users, 1),
+            ("item", self.items, items, 0),
+        ):
+            if chosen is None:
+                rows[side] = np.argsort(-self.observed.sum(axis=axis), kind="stable")[:_EXPORTED]
+            else:
+                rows[side] = pd.unique(vocabulary.indices(chosen))
+            check_count(f"The number of {side}s", len(rows[side]))
+            ids[side] = vocabulary.ids[rows[side]]
+        layout = 1, draws
+        if self.training.method == "nuts":
+            chains = len(self.training.stopped_by)
+            layout = chains, self._rates.theta.shape[0] // chains
+        export.check_size(self._rates, len(rows["user"]), len(rows["item"]), layout[0] * layout[1])
+        assert self.structure is not None
+        corner = export.Corner(rows, ids, self.observed[rows["user"]][:, rows["item"]].toarray())
+        before = self._prior_draws(rows, draws, seed) if prior else None
+        return export.to_datatree(
+            self.posterior, self.structure, self._likelihood, corner, before, self.elbo, layout, seed
+        )
+
+    def _prior_draws(
+        self, rows: dict[str, np.ndarray], draws: int, seed: int
+    ) -> dict[str, np.ndarray] | None:
+        if self.model is None or self.structure is None:
+            return None
+        keys, fitted = jax.random.split(jax.random.key(seed), draws), (self.posterior, self.structure)
+        try:  # rows are alike under the prior, so a model of the corner's size stands for the whole
+            corner = self._blank_data(len(rows["user"]), rows["item"])
+            return prior_draws(
+                self.model, corner, *fitted, {s: np.arange(len(x)) for s, x in rows.items()}, keys
+            )
+        except (TypeError, ValueError):  # the function holds arrays of the whole data's size
+            affordable = _MOST_PRIOR_NUMBERS // (sum(self.observed.shape) * self._rates.theta.shape[-1])
+            return (
+                prior_draws(self.model, self._blank_data(), *fitted, rows, keys[:affordable])
+                if affordable
+                else None
+            )
+
+    def _blank_data(self, n_users: int | None = None, items: np.ndarray | None = None) -> ModelData:
+        """Unobserved data of the training data's density, for some of its users and items or for all."""
+        shape = n_users or len(self.users), len(self.items if items is None else items)
+        total = self.observed.data.sum(dtype=float) * shape[0] * shape[1] / len(self.users) / len(self.items)
+        return ModelData(None, *shape, float(total))
+
+    @property
+    def _likelihood(self) -> Likelihood | None:
+        assert self.structure is not None
+        return fitted_likelihood(self.posterior, self.structure, self.model, self._blank_data())
+
+    @property
+    def _known_likelihood(self) -> Likelihood:
+        if (likelihood := self._likelihood) is None:
+            raise InputError(
+                "Only the model knows its own likelihood. Give it again: pr.load(path, model=...)."
+            )
+        return likelihood
+
+    @property
+    def _rates(self) -> Rates:
+        if self.structure is None:
+            raise InputError("This model has no posterior, so it has no uncertainty to give.")
+        return Rates(*(self.posterior[site] for site in self.structure.factor_sites))

@@ -1,0 +1,40 @@
+"""What a `Fit` holds."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from probrec.api.training import Training
+from probrec.data.vocabulary import Vocabulary
+from probrec.inference.posterior import Posterior, Structure
+from probrec.serving.ranking import pattern
+from probrec.serving.scorers import FactorScorer
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FitFields:
+    users: Vocabulary
+    items: Vocabulary
+    observed: sp.csr_array  # the training values
+    scorer: FactorScorer
+    posterior: Posterior
+    training: Training
+    structure: Structure | None = None
+    titles: pd.Series | None = None
+    model: Any = None  # never saved: a built-in one is made again from its settings
+
+    def __repr__(self) -> str:
+        return f"Fit({self.training}; {len(self.users):,} users, {len(self.items):,} items)"
+
+    @property
+    def elbo(self) -> list[np.ndarray]:
+        """For each chain, the ELBO after each step."""
+        return [np.array(trace) for trace in self.training.elbo]
+
+    @cached_property
+    def seen(self) -> sp.csr_array:
+        return pattern(self.observed)

@@ -1,0 +1,30 @@
+"""Every model of the zoo, and a variant, under the contract that we ship."""
+
+from functools import partial
+
+import pytest
+import variants
+
+import probrec as pr
+from probrec.testing import Contract
+
+CASES = {name: (model(), {}) for name, model in pr.models.MODELS.items()}
+CASES["bernoulli"] = pr.models.HPF(likelihood="bernoulli"), {"chains": 2}
+CASES["function"] = partial(variants.conjugate, k=6), {"chains": 2}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_contract(case):
+    class Suite(Contract):
+        model, options = CASES[case]
+        personal = case != "popular"
+
+    Suite.check()
+
+
+def test_the_contract_catches_a_model_that_learns_no_tastes():
+    class Suite(Contract):
+        model = pr.models.Popular()
+
+    with pytest.raises(AssertionError, match="popularity"):
+        Suite.check()
