@@ -47,7 +47,7 @@ def test_density_and_gradients_equal_the_dense_ones(small, case, monkeypatch):
     np.testing.assert_allclose(by_user, dense(*point), rtol=1e-4)
     for at, slopes in enumerate(pull_back(weights)):
         nudge = 1e-6 * np.random.default_rng(at).normal(size=slopes.shape)
-        moved = dense(*(x + nudge * (n == at) for n, x in enumerate(point)))
+        moved = dense(*(x + nudge if n == at else x for n, x in enumerate(point)))
         assert np.sum(np.asarray(slopes) * nudge) == pytest.approx(
             weights @ (moved - dense(*point)), rel=2e-3
         )
@@ -80,7 +80,9 @@ def test_dropout_leaves_the_density_right_on_average(small, case):
     thinned = jax.jit(jax.vmap(lambda salt: likelihood.log_prob(small.counts.thinned(0.3, salt)).sum()))
     values = np.asarray(thinned(jnp.arange(500)), float)
     assert values.std() > 1
-    assert values.mean() == pytest.approx(likelihood.log_prob(small.counts).sum(), abs=4 * stats.sem(values))
+    assert values.mean() == pytest.approx(
+        float(likelihood.log_prob(small.counts).sum()), abs=4 * stats.sem(values)
+    )
 
 
 def test_a_site_inside_a_custom_family_is_not_taken_for_conjugate(small):

@@ -33,7 +33,7 @@ def test_scaled_log_joints_average_to_the_full_one(small, n_users):
 
     joints = jax.lax.map(joint, batches.batches)  # one shape for all, the short last batch too
     assert len(joints) == 3
-    assert joints.mean() == pytest.approx(log_density(model, (data,), {}, values)[0], rel=1e-5)
+    assert float(joints.mean()) == pytest.approx(float(log_density(model, (data,), {}, values)[0]), rel=1e-5)
 
 
 def test_rows_outside_a_batch_stay_put_with_their_moments(small):

@@ -21,7 +21,7 @@ def conjugate(data, k=20):
 def two_sites(user_prior, item_prior, link=lambda x: x):
     def model(data, k=20):
         def row(prior):
-            return prior.expand([k]).to_event(1)
+            return prior.expand([*prior.batch_shape[:-1], k]).to_event(1)
 
         with numpyro.plate("things", data.n_items):
             beta = numpyro.sample("b", row(item_prior))

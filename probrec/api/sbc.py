@@ -39,9 +39,11 @@ def sbc(
         site = next(m for m in trace.values() if isinstance(m.get("fn"), FactorLikelihood))
         data = Interactions.from_sparse(site["value"].to_scipy())
         if data.total:  # leaving runs out by their data does not bias the ranks
-            found = fit(model, data, seed=seed + run, **options)
-            draws = found.to_arviz(range(users), range(items), draws=_DRAWS, seed=run, prior=False)
-            drawn = draws.posterior["pair_rate"].to_numpy().reshape(-1, users, items)
+            found, rng = fit(model, data, seed=seed + run, **options), np.random.default_rng([seed, run])
+            assert found.structure is not None
+            marginals = [found.posterior[name] for name in found.structure.factor_sites]
+            chains = rng.integers(marginals[0].shape[0], size=_DRAWS)
+            drawn = np.einsum("duk,dik->dui", *(q.draw(rng, chains) for q in marginals))
             truth = _quantities(np.asarray(site["fn"].user_factors @ site["fn"].item_factors.T)[None])
             rows.append((_quantities(drawn) < truth.iloc[0]).mean())
     if not rows:

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from probrec.data.columns import ID_ROLES, Wanted, locate, matches
+from probrec.data.columns import ID_ROLES, Either, Wanted, locate, matches
 from probrec.errors import InputError
 
 SEPARATORS = ("::", "\t", ";", ",", "|", " ")
@@ -93,6 +93,8 @@ def _without_header(top: list[str], wanted: Wanted) -> _Layout:
     cells = rows[first_line]
 
     by_position = any(isinstance(choice, int) for choice in wanted.values())
+    if by_position:
+        wanted = {role: None if isinstance(choice, Either) else choice for role, choice in wanted.items()}
     by_name = any(isinstance(choice, str) for choice in wanted.values())
     looks_like_data = any(_NUMBER.fullmatch(cell) for cell in cells) and len(cells) <= len(wanted)
     if by_name or not (by_position or looks_like_data):

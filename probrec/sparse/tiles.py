@@ -59,6 +59,8 @@ def _stack_panels(matrix: sp.csr_array, transposed: sp.csr_array) -> sp.csr_arra
 
 
 def block_shape(tiles: int) -> tuple[int, int]:
-    """(blocks, tiles a block) that hold `tiles` with the least padding."""
+    """(blocks, tiles a block) that hold `tiles`. Like sizes get one shape, and so share a compilation."""
     blocks = max(1, -(-tiles // _TILES_A_BLOCK.get(jax.default_backend(), _TILES_A_BLOCK_ELSEWHERE)))
-    return blocks, max(1, -(-tiles // blocks))
+    block = max(1, -(-tiles // blocks))
+    grain = max(64, 1 << block.bit_length() >> 6)
+    return blocks, block + -block % grain
