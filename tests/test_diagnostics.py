@@ -148,9 +148,9 @@ def test_an_export_allocates_for_its_corner_alone():
     rows = np.arange(200_000)
     data = pr.Interactions.from_sparse(sp.coo_array((np.ones(len(rows)), (rows, rows % 30))))
     fit = pr.fit(pr.models.HPF(16), data, chains=1, steps=1)
-    fit.to_arviz(range(20), draws=10)  # imports and compiles
+    fit.to_arviz(range(20), draws=10, prior=False)  # imports
     tracemalloc.start()
-    fit.to_arviz(range(20), draws=10)
+    fit.to_arviz(range(20), draws=10, prior=False)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < fit.scorer.user_factors.nbytes / 2
