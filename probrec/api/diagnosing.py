@@ -106,12 +106,13 @@ class Diagnosing(FitFields):
         """Unobserved data of the training data's density, for some of its users and items or for all."""
         shape = n_users or len(self.users), len(self.items if items is None else items)
         total = self.observed.data.sum(dtype=float) * shape[0] * shape[1] / len(self.users) / len(self.items)
-        return ModelData(None, *shape, float(total))
+        text = (self.text if items is None else self.text.rows(items)).on_device() if self.text else None
+        return ModelData(None, *shape, float(total), text=text)
 
     @property
     def _likelihood(self) -> Likelihood | None:
         assert self.structure is not None
-        return fitted_likelihood(self.posterior, self.structure, self.model, self._blank_data())
+        return fitted_likelihood(self.posterior, self.structure, self.model, self._blank_data)
 
     @property
     def _known_likelihood(self) -> Likelihood:

@@ -14,7 +14,13 @@ _LARGEST_K = 10_000
 
 
 def evaluate(
-    fit: Fit, test: Interactions, k: int = 10, *, metrics: Sequence[str] = METRICS, include_seen: bool = False
+    fit: Fit,
+    test: Interactions,
+    k: int = 10,
+    *,
+    metrics: Sequence[str] = METRICS,
+    include_seen: bool = False,
+    by_group: bool = False,
 ) -> dict[str, float]:
     """Metrics by name, such as "ndcg@10", followed by four counts.
 
@@ -24,11 +30,10 @@ def evaluate(
     Args:
         metrics: Any of `METRICS`. Leaving out "auc" saves most of the time.
         include_seen: Let lists repeat a user's training items.
+        by_group: Add the lists' metrics for warm, rare and cold items apart, as in "cold/ndcg@10".
     """
     check_interactions(test)
-    check_count("k", k)
-    if k > _LARGEST_K:
-        raise InputError(f"k is limited to {_LARGEST_K:,}, not {k:,}.")
+    check_k(k)
     wanted = [metrics] if isinstance(metrics, str) else list(metrics)
     for name in wanted:
         check_choice("metric", name, METRICS)
@@ -43,4 +48,15 @@ def evaluate(
         scores["log_likelihood"] = protocol.log_likelihood(fit.scorer, held_out)
     if {"mae", "rmse"} & set(wanted):
         scores |= protocol.errors(fit.scorer, held_out)
-    return {f"{name}@{k}" if name in _AT_K else name: scores[name] for name in wanted} | held_out.tally
+    found = {f"{name}@{k}" if name in _AT_K else name: scores[name] for name in wanted}
+    for group, part in held_out.by_group(fit.observed).items() if by_group else ():
+        scores = protocol.ranking_scores(fit.device_scorer, part, k)
+        found |= {f"{group}/{name}@{k}": scores[name] for name in wanted if name in _AT_K}
+        found[f"{group}/users"] = len(part.users)
+    return found | held_out.tally
+
+
+def check_k(k: int) -> None:
+    check_count("k", k)
+    if k > _LARGEST_K:
+        raise InputError(f"k is limited to {_LARGEST_K:,}, not {k:,}.")

@@ -13,6 +13,11 @@ from probrec.data.vocabulary import Vocabulary
 from probrec.inference.posterior import Posterior, Structure
 from probrec.serving.ranking import pattern
 from probrec.serving.scorers import FactorScorer
+from probrec.text.item_text import ItemText
+
+
+def mean_scorer(posterior: Posterior, structure: Structure) -> FactorScorer:
+    return FactorScorer.average(*(posterior[site].mean for site in structure.factor_sites))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -26,6 +31,7 @@ class FitFields:
     structure: Structure | None = None
     titles: pd.Series | None = None
     model: Any = None  # never saved: a built-in one is made again from its settings
+    text: ItemText | None = None
 
     def __repr__(self) -> str:
         return f"Fit({self.training}; {len(self.users):,} users, {len(self.items):,} items)"
@@ -34,6 +40,10 @@ class FitFields:
     def elbo(self) -> list[np.ndarray]:
         """For each chain, the ELBO after each step."""
         return [np.array(trace) for trace in self.training.elbo]
+
+    @property
+    def item_totals(self) -> np.ndarray:
+        return self.observed.sum(axis=0)
 
     @cached_property
     def seen(self) -> sp.csr_array:

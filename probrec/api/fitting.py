@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from probrec.api.fields import mean_scorer
 from probrec.api.result import Fit
 from probrec.api.training import Training
 from probrec.data.interactions import Interactions, check_interactions
@@ -17,16 +18,16 @@ from probrec.evaluation.protocol import HeldOut, ranking_scores
 from probrec.inference import nuts
 from probrec.inference.engines import choose_engine, has_own_engine
 from probrec.inference.loop import Validator, run_chains
-from probrec.inference.posterior import Posterior, Structure
+from probrec.inference.new_items import with_unused_items
+from probrec.inference.posterior import Structure
 from probrec.inference.structure import Study
-from probrec.models import Model, Popular
+from probrec.models import PFEP, Model, Popular
 from probrec.models.variant import Variant
 from probrec.serving.ranking import pattern
 from probrec.serving.scorers import FactorScorer
 
 _MOST_DEFAULT_CHAINS = 8
 _DEFAULT_WORK = 8_000_000
-_ROW_WORK = 20  # a user or an item costs a sweep about as much as this many non-zeros
 _NUTS_CHAINS, _NUTS_DRAWS = 4, 300
 _VALIDATION_USERS = 4096
 
@@ -44,6 +45,7 @@ def fit(
     batch_size: int | None = None,
     guide: Any = None,
     optimizer: Any = None,
+    encoder: Any = None,
     seed: int = 0,
     progress: bool | None = None,
 ) -> Fit:
@@ -60,6 +62,7 @@ def fit(
         batch_size: The most users in a minibatch of SVI. A step is then one pass over all the batches.
         guide: For SVI: an autoguide, its class, or a function of the data.
         optimizer: An optax or NumPyro optimiser, for the sites that SVI gives gradient steps.
+        encoder: For PFEP, the same as its own setting.
         progress: Show a bar on standard error. By default, if that is a terminal.
     """
     model = as_model(model)
@@ -73,24 +76,17 @@ def fit(
     check_share("dropout", dropout)
     check_positive("tolerance", tolerance)
 
-    model = model.resolve(data)
+    if encoder is not None:
+        if not isinstance(model, PFEP):
+            raise InputError(f"{model.name} takes no encoder. pfep does.")
+        model = replace(model, encoder=encoder)
     if isinstance(model, Popular):
         if method or chains or steps or dropout or validation is not None:
             raise InputError(
                 "popular only counts, so it takes no method, chains, steps, dropout or validation."
             )
-        training = Training(model.name, model.settings(), "count", seed)
-        return Fit(
-            data.users,
-            data.items,
-            data.matrix,
-            _popularity(data.matrix),
-            {},
-            training,
-            None,
-            data.titles,
-            model,
-        )
+        training, scorer = Training(model.name, model.settings(), "count", seed), _popularity(data.matrix)
+        return Fit(data.users, data.items, data.matrix, scorer, {}, training, None, data.titles, model)
 
     for_svi = {"batch_size": batch_size, "guide": guide, "optimizer": optimizer}
     for_svi = {name: value for name, value in for_svi.items() if value is not None}
@@ -98,11 +94,18 @@ def fit(
     check_choice("method", method, ["cavi", "svi", "nuts"])
     if for_svi and method != "svi":
         raise InputError(f"The method {method!r} takes no {' or '.join(for_svi)}.")
+    if method == "nuts" and (dropout or validation is not None):
+        raise InputError("The method 'nuts' takes no dropout or validation.")
+
+    whole, text = data, model.encode(data)
+    if text:
+        data = replace(data.without_unused_items(), text=text.rows(data.used_items).on_device())
+    model = model.resolve(data)
     show = sys.stderr.isatty() if progress is None else progress
-    training = Training(model.name, model.settings(), method, seed, dropout)
+    training = Training(
+        model.name, model.settings(), method, seed, dropout, notes=list(text.notes if text else ())
+    )
     if method == "nuts":
-        if dropout or validation is not None:
-            raise InputError("The method 'nuts' takes no dropout or validation.")
         study, chains = Study(model, data), chains or _NUTS_CHAINS
         posterior, structure = nuts.sample(study, chains, steps or _NUTS_DRAWS, seed, show), study.structure
         training = replace(training, stopped_by=["steps"] * chains)
@@ -113,20 +116,13 @@ def fit(
             validate = _validator(
                 HeldOut.align(validation, data.users, data.items, pattern(data.matrix)), structure
             )
-        rngs = np.random.default_rng(seed).spawn(chains or _default_chains(data))
+        rngs = np.random.default_rng(seed).spawn(chains or _default_chains(whole))
         posterior, elbo, stopped_by = run_chains(engine, rngs, steps, tolerance, validate, show)
         training = replace(training, elbo=elbo, stopped_by=stopped_by, updates=getattr(engine, "updates", {}))
-    return Fit(
-        data.users,
-        data.items,
-        data.matrix,
-        _scorer(posterior, structure),
-        posterior,
-        training,
-        structure,
-        data.titles,
-        model,
-    )
+    if text:
+        posterior = with_unused_items(model, posterior, structure, text, whole.matrix.sum(axis=0))
+    fitted = mean_scorer(posterior, structure), posterior, training, structure
+    return Fit(whole.users, whole.items, whole.matrix, *fitted, whole.titles, model, text)
 
 
 def as_model(model: Any) -> Any:
@@ -136,8 +132,7 @@ def as_model(model: Any) -> Any:
 
 
 def _default_chains(data: Interactions) -> int:
-    work = data.matrix.nnz + _ROW_WORK * (data.n_users + data.n_items)
-    return max(1, min(_MOST_DEFAULT_CHAINS, _DEFAULT_WORK // work))
+    return max(1, min(_MOST_DEFAULT_CHAINS, _DEFAULT_WORK // data.work))
 
 
 def _popularity(seen: sp.csr_array) -> FactorScorer:
@@ -145,12 +140,6 @@ def _popularity(seen: sp.csr_array) -> FactorScorer:
     return FactorScorer(np.ones((seen.shape[0], 1), np.float32), shares[:, None].astype(np.float32))
 
 
-def _scorer(posterior: Posterior, structure: Structure) -> FactorScorer:
-    return FactorScorer.average(
-        posterior[structure.user_factors].mean, posterior[structure.item_factors].mean
-    )
-
-
 def _validator(held_out: HeldOut, structure: Structure) -> Validator:
     sample = held_out.thin(_VALIDATION_USERS)
-    return lambda posterior: ranking_scores(_scorer(posterior, structure), sample, 10)["ndcg"]
+    return lambda posterior: ranking_scores(mean_scorer(posterior, structure), sample, 10)["ndcg"]

@@ -10,6 +10,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from probrec.api.diagnosing import Diagnosing
+from probrec.api.reading_text import ReadingText
 from probrec.api.saving import read_fields, write_fit
 from probrec.data.interactions import Interactions
 from probrec.data.tables import load_table
@@ -26,7 +27,7 @@ def _no_columns(users: np.ndarray, items: np.ndarray) -> dict[str, np.ndarray]:
     return {}
 
 
-class Fit(Diagnosing):
+class Fit(Diagnosing, ReadingText):
     @cached_property
     def device_scorer(self) -> FactorScorer:
         return jax.device_put(self.scorer)
@@ -168,10 +169,12 @@ class Fit(Diagnosing):
         )
 
 
-def load(path: FilePath, *, model: Any = None) -> Fit:
+def load(path: FilePath, *, model: Any = None, encoder: Any = None) -> Fit:
     """Open a file written by `Fit.save`.
 
     Args:
-        model: A variant's function again, for prior draws and for a custom likelihood's checks.
+        model: A variant's function again, for prior draws and for a custom likelihood's checks; or a PFEP
+            with your network, for new items.
+        encoder: For new items: your function again, or a pretrained model that has moved.
     """
-    return Fit(**read_fields(path, model))
+    return Fit(**read_fields(path, model, encoder))

@@ -18,6 +18,7 @@ class Training:
     elbo: list[list[float]] = field(default_factory=list, repr=False)
     stopped_by: list[str] = field(default_factory=list)
     updates: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)  # on the items' text
 
     def __str__(self) -> str:
         text = self.model + (
@@ -32,4 +33,4 @@ class Training:
             text += (
                 f"; {kind} steps for {', '.join(site for site, its in self.updates.items() if its == kind)}"
             )
-        return text
+        return "; ".join([text, *self.notes])

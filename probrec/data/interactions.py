@@ -16,7 +16,7 @@ from probrec.data.vocabulary import Vocabulary, as_index
 from probrec.errors import InputError, check_choice
 
 if TYPE_CHECKING:
-    from probrec.sparse.counts import ModelData, SparseCounts
+    from probrec.sparse.counts import ModelData, SparseCounts, TextData
 
 FEEDBACK = ("counts", "ratings")
 LARGEST_VALUE = 1e12
@@ -38,6 +38,7 @@ class Interactions:
     feedback: str = "counts"
     titles: pd.Series | None = None
     notes: tuple[str, ...] = field(default=())
+    text: "TextData | None" = None  # set by a text model's `prepare`
 
     def __post_init__(self) -> None:
         check_choice("feedback", self.feedback, FEEDBACK)
@@ -98,6 +99,16 @@ class Interactions:
         shares = np.bincount(self.matrix.indices) / max(self.matrix.nnz, 1)
         return float(np.exp(entr(shares).sum()))
 
+    @property
+    def work(self) -> int:
+        """The cost of a sweep, in non-zeros. A user or an item costs about as much as 20."""
+        return self.matrix.nnz + 20 * (self.n_users + self.n_items)
+
+    @cached_property
+    def used_items(self) -> np.ndarray:
+        """The indices of the items that have a value above 0."""
+        return np.flatnonzero(self.matrix.sum(axis=0))
+
     @cached_property
     def matrix(self) -> sp.csr_array:
         """Users × items, one entry a pair. A count of zero is no entry; a rating of zero is one."""
@@ -125,7 +136,7 @@ class Interactions:
     def for_model(self, counts: "SparseCounts | None") -> "ModelData":
         from probrec.sparse.counts import ModelData
 
-        return ModelData(counts, self.n_users, self.n_items, self.total, self.effective_items)
+        return ModelData(counts, self.n_users, self.n_items, self.total, self.effective_items, text=self.text)
 
     def pair_keys(self) -> np.ndarray:
         """One number for each row, equal where two rows name the same pair."""
@@ -141,6 +152,14 @@ class Interactions:
             times=None if self.times is None else self.times.iloc[rows].reset_index(drop=True),
             notes=(),
         )
+
+    def without_unused_items(self) -> "Interactions":
+        used = self.used_items
+        places = np.full(self.n_items, -1, np.int32)
+        places[used] = range(len(used))
+        kept = self.select(places[self.item_index] >= 0)
+        items = Vocabulary(self.items.ids[used], "item")
+        return replace(kept, items=items, item_index=places[kept.item_index], titles=None, text=None)
 
     def binary(self) -> "Interactions":
         """Each pair once, at its first row, with a count of 1."""
@@ -169,7 +188,9 @@ class Interactions:
             "empty titles": (titles == "").sum(),
         }
         titles = titles.set_axis(listed).reindex(range(len(items)), fill_value="").set_axis(items.ids)
-        return replace(self, items=items, titles=titles, notes=(*self.notes, *notes, *tally(counts)))
+        return replace(
+            self, items=items, titles=titles, text=None, notes=(*self.notes, *notes, *tally(counts))
+        )
 
     def with_words(
         self, counts: Any, *, words: Sequence[str] | None = None, items: Iterable[Any] | None = None

@@ -10,6 +10,7 @@ from zipfile import BadZipFile, ZipFile, is_zipfile
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 
 from probrec.data.interactions import Interactions
 from probrec.data.reading import read
@@ -62,9 +63,10 @@ def _movielens_latest(archive: Archive) -> Interactions:
 def _item_lists(lines: list[str]) -> Interactions:
     """Line n holds one leading number, and then the items of user n."""
     lists = [line.split()[1:] for line in lines]
-    users = np.repeat(np.arange(len(lists)), [len(items) for items in lists]).astype(str)
-    rows = pd.DataFrame({"user": users, "item": [item for items in lists for item in items], "value": 1})
-    return read(rows)
+    users = np.repeat(np.arange(len(lists)), [len(items) for items in lists])
+    matrix = sp.coo_array((np.ones(len(users)), (users, [int(item) for items in lists for item in items])))
+    user_ids, item_ids = (np.arange(size).astype(str) for size in matrix.shape)
+    return Interactions.from_sparse(matrix, users=user_ids, items=item_ids)
 
 
 def _citeulike_a(archive: Archive) -> Interactions:
@@ -73,6 +75,15 @@ def _citeulike_a(archive: Archive) -> Interactions:
     else:
         titles = archive.lines("citeutitles.txt")
     return _titled(_item_lists(archive.lines("users.dat")), {str(n): title for n, title in enumerate(titles)})
+
+
+def _citeulike_t(archive: Archive) -> Interactions:
+    """A line of mult.dat holds one leading number, and then pairs of word:count."""
+    bags, words = archive.lines("mult.dat"), archive.lines("vocabulary.dat")
+    pairs = np.array(" ".join(bag.partition(" ")[2] for bag in bags).replace(":", " ").split(), int)
+    starts = np.cumsum([0, *(bag.count(":") for bag in bags)])
+    counts = sp.csr_array((pairs[1::2], pairs[::2], starts), (len(bags), len(words)))
+    return _item_lists(archive.lines("users.dat")).with_words(counts, words=words, items=range(len(bags)))
 
 
 def _gowalla(archive: Archive) -> Interactions:
@@ -113,11 +124,7 @@ SOURCES = {
         lambda archive: read(archive["ratings.txt"], feedback="ratings"),
     ),
     "citeulike-a": Source("Wang, Chen and Li 2013", _CITEULIKE.format("a"), _citeulike_a),
-    "citeulike-t": Source(
-        "Wang, Chen and Li 2013",
-        _CITEULIKE.format("t"),
-        lambda archive: _item_lists(archive.lines("users.dat")),
-    ),
+    "citeulike-t": Source("Wang, Chen and Li 2013", _CITEULIKE.format("t"), _citeulike_t),
     "depaulmovie": Source(
         "Zheng, Mobasher and Burke 2015", f"{_CARSKIT}/Movie_DePaulMovie.zip", _depaulmovie
     ),

@@ -23,16 +23,18 @@ def split(
 
     Args:
         by: "random" sends each row to the test part with probability `test_size`. "user" sends that
-            share of each user's rows, and leaves each user at least one. "time" sends the latest rows,
-            and keeps rows of one instant together.
+            share of each user's rows, and leaves each user at least one. "item" sends all the rows of
+            an item with that probability. "time" sends the latest rows, and keeps an instant's together.
         time_format: A `strptime` pattern, for times whose spelling is ambiguous.
     """
-    check_choice("split", by, ("random", "user", "time"))
+    check_choice("split", by, ("random", "user", "item", "time"))
     check_positive("test_size", test_size)
     check_share("test_size", test_size)
     check_count("seed", seed, least=0)
     if by == "time":
         return _parts(data, _latest(instants(data.times, time_format), test_size))
+    if by == "item":
+        return _parts(data, (np.random.default_rng(seed).random(data.n_items) < test_size)[data.item_index])
     draws = np.random.default_rng(seed).random(len(data))
     return _parts(
         data, _share_of_each(data.user_index, draws, test_size) if by == "user" else draws >= 1 - test_size

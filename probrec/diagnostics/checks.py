@@ -66,6 +66,5 @@ def factor_use(rates: Rates, observed: sp.csr_array) -> pd.DataFrame:
 
 @jit
 def _share_out(counts: SparseCounts, theta: jax.Array, beta: jax.Array) -> tuple[jax.Array, jax.Array]:
-    return theta * ratio_pass(counts.by_user, theta, beta)[0], beta * ratio_pass(counts.by_item, beta, theta)[
-        0
-    ]
+    by_user, by_item = ratio_pass(counts.by_user, theta, beta)[0], ratio_pass(counts.by_item, beta, theta)[0]
+    return theta * by_user, beta * by_item

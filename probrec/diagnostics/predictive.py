@@ -22,7 +22,7 @@ _RATE_RANGE = 1e-30, 1e9
 
 
 def fitted_likelihood(
-    posterior: Posterior, structure: Structure, model: Declaration | None, data: ModelData
+    posterior: Posterior, structure: Structure, model: Declaration | None, data: Callable[[], ModelData]
 ) -> Likelihood | None:
     """Its other parameters stay at their posterior means. A custom family is known only to its model."""
     if likelihood := LIKELIHOODS.get(structure.likelihood):
@@ -34,7 +34,7 @@ def fitted_likelihood(
     def mean(message: dict[str, Any]) -> Any:
         return posterior[message["name"]].mean.mean(0) if is_latent(message) else None
 
-    trace = _run(model, data, posterior, structure, jax.random.key(0), mean)
+    trace = _run(model, data(), posterior, structure, jax.random.key(0), mean)
     return partial(Factorization, family=trace[structure.observed]["fn"].family)
 
 
@@ -46,13 +46,21 @@ def prior_draws(
     rows: dict[str, np.ndarray],
     keys: jax.Array,
 ) -> dict[str, np.ndarray]:
-    """These rows of every site, with "pair_rate" and "counts". A network keeps its fitted weights."""
+    """These rows of every site, with "pair_rate" and "counts". Weights and topics stay as fitted."""
+
+    def is_drawn(message: dict[str, Any]) -> bool:
+        return is_latent(message) and (
+            message["name"] in structure.sides or not message["infer"].get("point")
+        )
+
+    def shared_point(message: dict[str, Any]) -> Any:
+        return posterior[message["name"]].mean[0] if is_latent(message) and not is_drawn(message) else None
 
     def draw(key: jax.Array) -> dict[str, jax.Array]:
         model_key, counts_key = jax.random.split(key)
-        trace = _run(model, data, posterior, structure, model_key, lambda _: None)
+        trace = _run(model, data, posterior, structure, model_key, shared_point)
         likelihood = trace.pop(structure.observed)["fn"]
-        values = {name: message["value"] for name, message in trace.items() if is_latent(message)}
+        values = {name: message["value"] for name, message in trace.items() if is_drawn(message)}
         values |= {s: getattr(likelihood, a) for s, a in zip(structure.factor_sites, ARGUMENTS, strict=True)}
         values |= {
             name: x[rows[structure.sides[name]]] for name, x in values.items() if name in structure.sides

@@ -14,6 +14,7 @@ from probrec.evaluation import metrics
 from probrec.serving.ranking import score_block, top_lists
 from probrec.serving.scorers import FactorScorer, Scorer
 
+RARE = 5  # training users, at most
 _SCORES_A_BLOCK = 1 << 22
 
 
@@ -26,6 +27,7 @@ class HeldOut:
     findable: sp.csr_array  # the relevant pairs that a list can hold
     relevant: np.ndarray  # by user: those, and items that the model has never seen
     tally: dict[str, int]
+    allowed: np.ndarray | None = None  # a mask of the only items to rank
 
     @classmethod
     def align(
@@ -61,6 +63,17 @@ class HeldOut:
             )
         return np.flatnonzero(self.relevant)
 
+    def among(self, allowed: np.ndarray) -> "HeldOut":
+        findable = self.findable.multiply(allowed).tocsr()
+        findable.eliminate_zeros()
+        return replace(self, findable=findable, relevant=np.diff(findable.indptr), allowed=allowed)
+
+    def by_group(self, train: sp.csr_array) -> dict[str, "HeldOut"]:
+        """For warm, rare and cold items apart, if they have test pairs. Each is ranked among its own kind."""
+        users = np.bincount(train.indices, minlength=train.shape[1])
+        masks = {"warm": users > RARE, "rare": (users > 0) & (users <= RARE), "cold": users == 0}
+        return {name: part for name, mask in masks.items() if (part := self.among(mask)).relevant.any()}
+
     def thin(self, most_users: int) -> "HeldOut":
         """Rank for an evenly spaced choice of the users."""
         relevant = np.zeros_like(self.relevant)
@@ -69,15 +82,22 @@ class HeldOut:
         return replace(self, relevant=relevant)
 
 
-def ranking_scores(scorer: Scorer, held_out: HeldOut, k: int) -> dict[str, float]:
+def list_hits(scorer: Scorer, held_out: HeldOut, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each of `held_out.users`, the listed items and which of the k places hold a relevant one."""
     users, n_items = held_out.users, scorer.shape[1]
-    listed = np.concatenate([lists.items for lists in top_lists(scorer, users, k, held_out.hidden)])
+    chunks = top_lists(scorer, users, k, held_out.hidden, held_out.allowed)
+    listed = np.concatenate([lists.items for lists in chunks])
     findable = held_out.findable.tocoo()
     keys = pd.Index((users[:, None] * n_items + listed).ravel())
     hits = np.zeros((len(users), k), bool)
     found = keys.isin(findable.row.astype(np.int64) * n_items + findable.col).reshape(listed.shape)
     hits[:, : listed.shape[1]] = found & (listed >= 0)
-    relevant = held_out.relevant[users]
+    return listed, hits
+
+
+def ranking_scores(scorer: Scorer, held_out: HeldOut, k: int) -> dict[str, float]:
+    (listed, hits), relevant = list_hits(scorer, held_out, k), held_out.relevant[held_out.users]
+    n_items = scorer.shape[1] if held_out.allowed is None else int(held_out.allowed.sum())
     scores = {name: float(metric(hits, relevant).mean()) for name, metric in metrics.RANKING.items()}
     return {**scores, "coverage": metrics.coverage(listed, n_items)}
 

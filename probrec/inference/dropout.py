@@ -13,6 +13,7 @@ class dropout(Messenger):
     """Leave a share `rate` of the observed non-zeros out of a model, and scale up the rest.
 
     The integer `salt` picks them; give another at each step.
+    It spares a site with `infer={"dropout": False}`.
     """
 
     def __init__(self, fn: Callable[..., Any] | None = None, *, rate: float, salt: jax.Array | int) -> None:
@@ -20,5 +21,6 @@ class dropout(Messenger):
         self.rate, self.salt = rate, salt
 
     def process_message(self, message: dict[str, Any]) -> None:
-        if message["type"] == "sample" and isinstance(message["value"], SparseCounts):
+        is_counts = message["type"] == "sample" and isinstance(message["value"], SparseCounts)
+        if is_counts and message["infer"].get("dropout", True):
             message["value"] = message["value"].thinned(self.rate, self.salt)

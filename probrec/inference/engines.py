@@ -5,12 +5,16 @@ from typing import Any
 
 from probrec.data.interactions import Interactions
 from probrec.errors import InputError
+from probrec.inference.ctmp import CTMPAscent
 from probrec.inference.hpf import HPFAscent
 from probrec.inference.loop import Engine
-from probrec.models import HPF, Model
+from probrec.inference.pfep import pfep_ascent
+from probrec.models import CTMP, HPF, PFEP, Model
+from probrec.models.text_prior import TextModel
+from probrec.models.variant import WithPriors
 
 # By exact type: a subclass may declare another model, which these updates know nothing of.
-_HAND_WRITTEN: dict[type, Callable[..., Engine]] = {HPF: HPFAscent}
+_HAND_WRITTEN: dict[type, Callable[..., Engine]] = {HPF: HPFAscent, PFEP: pfep_ascent, CTMP: CTMPAscent}
 
 
 def has_own_engine(model: Model) -> bool:
@@ -30,7 +34,9 @@ def choose_engine(
 
     from probrec.inference.guided import GuidedSVI, VariantSVI  # optax is slow to import
 
-    start = _HAND_WRITTEN[type(model)](model, data) if has_own_engine(model) else None
+    # HPF's start leaves the scale to a variant's priors, but knows nothing of text.
+    base = model.base if isinstance(model, WithPriors) and isinstance(model.base, TextModel) else model
+    start = _HAND_WRITTEN[type(base)](base, data) if has_own_engine(base) else None
     if guide is None:
         return VariantSVI(model, data, dropout, start=start, **options)
     if "batch_size" in options:

@@ -116,6 +116,9 @@ def _marginal(name: str, site: Site) -> dist.Distribution:
         return numpyro.param(parameter(name, role), start, constraint=constraints.positive)
 
     to_support = biject_to(site.support)
+    if site.is_point and site.family == "dirichlet":  # breaking a stick in thousands would lose its end
+        weights = positive("mean", jittered)
+        return dist.Delta(weights / weights.sum(-1, keepdims=True), event_dim=site.event_dim)
     if site.is_point:
         point = numpyro.param(
             parameter(name, "mean"), lambda key: to_support(free(key)), constraint=site.support

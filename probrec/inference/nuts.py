@@ -22,8 +22,8 @@ def sample(study: Study, chains: int, draws: int, seed: int, progress: bool) -> 
         raise InputError(
             f"'nuts' is limited to {MOST_UNKNOWNS:,} unknowns, and this has {unknowns:,}. Use 'svi'."
         )
-    if study.weights:
-        raise InputError(f"'nuts' cannot fit {', '.join(study.weights)}, for want of a prior. Use 'svi'.")
+    if points := [*study.weights, *(name for name, site in study.guide.sites.items() if site.is_point)]:
+        raise InputError(f"'nuts' cannot fit point estimates, such as {', '.join(points)}. Use 'svi'.")
     kernel = NUTS(study.model, init_strategy=init_to_median)
     mcmc = MCMC(
         kernel,

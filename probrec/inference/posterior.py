@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from jax.tree_util import keystr, tree_map_with_path
+from jax.tree_util import keystr, tree_leaves_with_path, tree_map_with_path
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,14 @@ class Marginal:
     def rows(self, rows: np.ndarray) -> Self:
         """Those users or items alone, in float64."""
         return type(self)(*(array[:, rows].astype(float) for array in vars(self).values()))
+
+    def take(self, rows: np.ndarray) -> Self:
+        return type(self)(*(np.take(array, rows, axis=1) for array in vars(self).values()))
+
+    def followed_by(self, *others: Self, axis: int = 1) -> Self:
+        """With more rows or, on axis 0, more chains."""
+        fields = zip(*(vars(part).values() for part in (self, *others)), strict=True)
+        return type(self)(*(np.concatenate(arrays, axis) for arrays in fields))
 
 
 @dataclass(frozen=True)
@@ -148,18 +156,18 @@ def weight_name(site: str, path: Any) -> str:
     return ".".join([site, *(keystr((key,), simple=True) for key in path)])
 
 
-def weights_from(posterior: Posterior, site: str, template: Any) -> Any:
-    """The first chain's tree of parameters, in the structure of `template`."""
-    return tree_map_with_path(lambda path, _: posterior[weight_name(site, path)].mean[0], template)
+def weights_from(posterior: Posterior, site: str, template: Any, chain: int = 0) -> Any:
+    """One chain's tree of parameters, in the structure of `template`."""
+    return tree_map_with_path(lambda path, _: posterior[weight_name(site, path)].mean[chain], template)
+
+
+def weights_as_posterior(site: str, weights: Any) -> Posterior:
+    return {weight_name(site, path): Point(np.array(x)[None]) for path, x in tree_leaves_with_path(weights)}
 
 
 def join_chains(chains: Sequence[Posterior]) -> Posterior:
     if len(chains) == 1:
         return chains[0]
-
-    def join(parts: list[Marginal]) -> Marginal:
-        return type(parts[0])(
-            *map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True))
-        )
-
-    return {site: join([chain[site] for chain in chains]) for site in chains[0]}
+    return {
+        site: q.followed_by(*(chain[site] for chain in chains[1:]), axis=0) for site, q in chains[0].items()
+    }

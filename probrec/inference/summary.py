@@ -10,7 +10,15 @@ import numpy as np
 import numpyro.distributions as dist
 
 from probrec.inference.elbo import Objective, Values, guide_marginals
-from probrec.inference.posterior import FAMILIES, Gamma, Normal, Point, Posterior, Samples, weight_name
+from probrec.inference.posterior import (
+    FAMILIES,
+    Gamma,
+    Normal,
+    Point,
+    Posterior,
+    Samples,
+    weights_as_posterior,
+)
 from probrec.inference.structure import Study
 from probrec.models.likelihoods import ARGUMENTS
 from probrec.sparse.counts import ModelData
@@ -33,8 +41,7 @@ class Summary:
             for (name, family), fields in _one_chain(self._exact(params, study.data)).items()
         }
         for site in study.weights:
-            for path, value in jax.tree.leaves_with_path(_one_chain(params[site])):
-                posterior[weight_name(site, path)] = Point(value)
+            posterior |= weights_as_posterior(site, params[site])
 
         parameters = [f"{study.likelihood}.{name}" for name in study.parameters]
         wanted = dict.fromkeys([*sites, *study.structure.factor_sites, *parameters])
@@ -45,9 +52,7 @@ class Summary:
                 variance = np.maximum(square - mean**2, 0)
                 if name not in sites:
                     posterior[name] = Point(mean) if name in parameters else Gamma.matching(mean, variance)
-                elif (
-                    sites[name].family == "gamma"
-                ):  # by its logs: a few draws cannot tell a heavy tail's mean
+                elif sites[name].family == "gamma":  # by its logs: few draws cannot tell a heavy tail's mean
                     posterior[name] = Gamma.matching(np.exp(mean), np.exp(2 * mean) * variance)
                 else:
                     posterior[name] = Point(mean) if sites[name].is_point else Normal(mean, np.sqrt(variance))

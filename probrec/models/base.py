@@ -1,12 +1,21 @@
 """What all models share."""
 
-from dataclasses import asdict, dataclass
-from typing import Any, ClassVar, Self
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from probrec.data.interactions import Interactions
+from probrec.errors import InputError, check_count
 from probrec.sparse.counts import ModelData
 
+if TYPE_CHECKING:
+    from probrec.text.item_text import ItemText
+
 Data = Interactions | ModelData
+
+_MOST_DEFAULT_FACTORS = 128
+_MOST_FACTORS = 4096
 
 
 @dataclass(frozen=True)
@@ -17,6 +26,32 @@ class Model:
         """The same model, with every setting that was left to the data filled in."""
         return self
 
+    def encode(self, data: Interactions) -> "ItemText | None":
+        """What it reads of the items' text."""
+        return None
+
     def settings(self) -> dict[str, Any]:
         """What a model file records of it."""
-        return asdict(self)
+        return dict(vars(self))
+
+    @classmethod
+    def restore(cls, settings: dict[str, Any], given: Any) -> Any:
+        """From that record and the model given to `load`; None if it needs code that neither has."""
+        return cls(**settings)
+
+    def _check(self, check: Callable[[str, Any], None], *settings: str) -> None:
+        """A setting whose default is None may be None."""
+        for name in settings:
+            if getattr(self, name) is not None or getattr(type(self), name) is not None:
+                check(name, getattr(self, name))
+
+
+def default_factors(data: Data) -> int:
+    return min(math.ceil(1.25 * math.sqrt(data.effective_items)), _MOST_DEFAULT_FACTORS)
+
+
+def check_factors(factors: int | None) -> None:
+    if factors is not None:
+        check_count("factors", factors)
+        if factors > _MOST_FACTORS:
+            raise InputError(f"factors is limited to {_MOST_FACTORS:,}, not {factors:,}.")

@@ -9,13 +9,10 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
-from probrec.errors import InputError, check_choice, check_count, check_positive
-from probrec.models.base import Data, Model
+from probrec.errors import check_choice, check_flag, check_positive
+from probrec.models.base import Data, Model, check_factors, default_factors
 from probrec.models.likelihoods import LIKELIHOODS
 from probrec.models.variant import Prior, WithPriors
-
-_MOST_DEFAULT_FACTORS = 128
-_MOST_FACTORS = 4096
 
 
 @dataclass(frozen=True)
@@ -50,22 +47,25 @@ class HPF(Model):
     likelihood: str = "poisson"
 
     def __call__(self, data: Data) -> None:
-        model = self.resolve(data)
+        self.resolve(data).declare(data, self.item_shape)
+
+    def declare(self, data: Data, item_shape: Any) -> None:
+        """`item_shape` is one number, or items × factors."""
         options: dict[str, Any] = {"capacity": int(4 * data.total) + 4096}
         if "concentration" in self.latent_sites:
             options = {"concentration": numpyro.sample("concentration", dist.LogNormal(0.0, 2.0))}
         with numpyro.plate("item", data.n_items):
-            beta = model._sample_factors("item", model.item_shape, model.mean_item_rate)
+            beta = self._sample_factors("item", item_shape, self.mean_item_rate)
         with numpyro.plate("user", data.n_users):
-            theta = model._sample_factors("user", model.user_shape, model.mean_user_rate)
+            theta = self._sample_factors("user", self.user_shape, self.mean_user_rate)
             numpyro.sample("counts", LIKELIHOODS[self.likelihood](theta, beta, **options), obs=data.counts)
 
-    def _sample_factors(self, side: str, shape: float, mean_rate: float | None) -> jax.Array:
+    def _sample_factors(self, side: str, shape: Any, mean_rate: float | None) -> jax.Array:
         assert mean_rate is not None
         rate = jnp.asarray(mean_rate)
         if self.hierarchical:
             rate = numpyro.sample(f"{side}_rate", dist.Gamma(self.rate_shape, self.rate_shape / mean_rate))
-        prior = dist.Gamma(jnp.full(self.factors, shape), rate[..., None]).to_event(1)
+        prior = dist.Gamma(shape * jnp.ones(self.factors), rate[..., None]).to_event(1)
         return numpyro.sample(f"{side}_factors", prior)
 
     @property
@@ -78,9 +78,7 @@ class HPF(Model):
         return WithPriors(self, priors)
 
     def resolve(self, data: Data) -> Self:
-        factors = self.factors or min(
-            math.ceil(1.25 * math.sqrt(data.effective_items)), _MOST_DEFAULT_FACTORS
-        )
+        factors = self.factors or default_factors(data)
         typical = typical_factor(data, factors)
         return replace(
             self,
@@ -90,16 +88,12 @@ class HPF(Model):
         )
 
     def __post_init__(self) -> None:
-        if self.factors is not None:
-            check_count("factors", self.factors)
-            if self.factors > _MOST_FACTORS:
-                raise InputError(f"factors is limited to {_MOST_FACTORS:,}, not {self.factors:,}.")
+        check_factors(self.factors)
         check_choice("likelihood", self.likelihood, LIKELIHOODS)
-        if not isinstance(self.hierarchical, bool):
-            raise InputError(f"hierarchical must be true or false, not {self.hierarchical!r}.")
-        for setting in ("user_shape", "item_shape", "rate_shape", "mean_user_rate", "mean_item_rate"):
-            if getattr(self, setting) is not None or setting.endswith("shape"):
-                check_positive(setting, getattr(self, setting))
+        self._check(check_flag, "hierarchical")
+        self._check(
+            check_positive, "user_shape", "item_shape", "rate_shape", "mean_user_rate", "mean_item_rate"
+        )
 
 
 def typical_factor(data: Data, factors: int) -> float:

@@ -7,6 +7,7 @@ from typing import Any, Self, TypeAlias
 from numpyro.distributions import Distribution
 from numpyro.primitives import Messenger
 
+from probrec.data.interactions import Interactions
 from probrec.errors import InputError, check_choice
 from probrec.models.base import Data, Model
 
@@ -53,6 +54,9 @@ class WithPriors(Model):
 
     def resolve(self, data: Data) -> Self:
         return replace(self, base=self.base.resolve(data))
+
+    def encode(self, data: Interactions) -> Any:
+        return self.base.encode(data)
 
     def settings(self) -> dict[str, Any]:
         return {"base": self.base.name, **self.base.settings(), "priors": list(self.priors)}

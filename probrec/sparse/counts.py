@@ -1,7 +1,7 @@
 """A count matrix on the device, and the data that a NumPyro model receives."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -73,6 +73,13 @@ class SparseCounts:
         return sp.csr_array((tiles.values[used], (rows[used], tiles.columns[used])), shape=self.shape)
 
 
+class TextData(NamedTuple):
+    """What a text model made of the items' text."""
+
+    words: SparseCounts | None  # items × words
+    vectors: jax.Array | None  # items × the encoder's width
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class ModelData:
@@ -84,7 +91,7 @@ class ModelData:
     total: float = field(default=0.0, metadata={"static": True})
     effective_items: float = field(default=1.0, metadata={"static": True})
     batch_rows: Any = None
-    text: Any = None  # what a text model made of the items' text
+    text: TextData | None = None
 
     @property
     def user_rows(self) -> Any:

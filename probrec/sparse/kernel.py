@@ -66,9 +66,8 @@ def ratio_pass(
 
 def product(tiles: Tiles, n_rows: int, other: jax.Array) -> jax.Array:
     """The sparse matrix times a dense one."""
-    return sparse_pass(tiles, jnp.zeros((n_rows, other.shape[1])), other, lambda values, _: (values, values))[
-        0
-    ]
+    unused = jnp.zeros((n_rows, other.shape[1]))
+    return sparse_pass(tiles, unused, other, lambda values, _: (values, values))[0]
 
 
 def _pad_factors(x: jax.Array) -> jax.Array:

@@ -1,4 +1,4 @@
-"""Differentiable sums, for each user, of a function of the rates θ_u · β_i."""
+"""Differentiable sums over each row of a sparse matrix, most of them of a function of the rates θ_u · β_i."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from probrec.errors import InputError
 from probrec.sparse.counts import SparseCounts
-from probrec.sparse.kernel import SMALLEST_RATE, Term, sparse_pass
+from probrec.sparse.kernel import SMALLEST_RATE, Term, product, sparse_pass
 from probrec.sparse.tiles import Tiles
 
 MOST_DENSE_PAIRS = 10**10
@@ -37,6 +37,18 @@ def _backward(term: Term, saved: Any, weights: jax.Array) -> tuple[None, jax.Arr
 
 
 term_sums.defvjp(_forward, _backward)
+
+
+@jax.custom_vjp
+def matmul(matrix: SparseCounts, dense: jax.Array) -> jax.Array:
+    """The sparse matrix times a dense one."""
+    return product(matrix.by_user, matrix.shape[0], dense)
+
+
+matmul.defvjp(
+    lambda matrix, dense: (matmul(matrix, dense), matrix),
+    lambda matrix, slopes: (None, product(matrix.by_item, matrix.shape[1], slopes)),
+)
 
 
 def nonzero_sums(

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import sqlite3
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -20,6 +21,7 @@ from probrec.text import bert
 MOST_TOKENS = 256
 _TOKENS_A_BATCH = 2048
 _LENGTHS = (8, 12, 16, 24, 32, 48, 64, 96, 128, 192, MOST_TOKENS)  # few shapes, so few compilations
+_SENTENCE_MODELS = re.compile("(all|multi-qa|paraphrase)-[^/]*$")  # known by their short names
 _WEIGHTS = ("model.safetensors", "onnx/model.onnx", "model.onnx")
 
 
@@ -90,6 +92,7 @@ def _find(source: str, names: Sequence[str]) -> Path:
 
 def _download(source: str, name: str) -> Path | None:
     hub = optional("huggingface_hub", "bert")
+    source = f"sentence-transformers/{source}" if _SENTENCE_MODELS.match(source) else source
     try:
         return Path(hub.hf_hub_download(source, name))
     except hub.errors.EntryNotFoundError:
