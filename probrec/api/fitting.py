@@ -17,7 +17,7 @@ from probrec.errors import InputError, check_choice, check_count, check_positive
 from probrec.evaluation.protocol import HeldOut, ranking_scores
 from probrec.inference import nuts
 from probrec.inference.engines import choose_engine, has_own_engine
-from probrec.inference.loop import Validator, run_chains
+from probrec.inference.loop import Stopping, Validator, run_chains
 from probrec.inference.new_items import with_unused_items
 from probrec.inference.posterior import Structure
 from probrec.inference.structure import Study
@@ -117,7 +117,8 @@ def fit(
                 HeldOut.align(validation, data.users, data.items, pattern(data.matrix)), structure
             )
         rngs = np.random.default_rng(seed).spawn(chains or _default_chains(whole))
-        posterior, elbo, stopped_by = run_chains(engine, rngs, steps, tolerance, validate, show)
+        stopping = Stopping(steps, tolerance, 2.0 * data.matrix.nnz, validate)
+        posterior, elbo, stopped_by = run_chains(engine, rngs, stopping, show)
         training = replace(training, elbo=elbo, stopped_by=stopped_by, updates=getattr(engine, "updates", {}))
     if text:
         posterior = with_unused_items(model, posterior, structure, text, whole.matrix.sum(axis=0))

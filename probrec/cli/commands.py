@@ -1,6 +1,7 @@
 """One function a command. Results go to standard output, and remarks to standard error."""
 
 import json
+import re
 import sys
 import time
 from argparse import Namespace
@@ -15,7 +16,7 @@ import probrec as pr
 from probrec.cli.demo import run_demo
 from probrec.data.interactions import Interactions
 from probrec.data.tables import load_table, read_ids, write_csv, write_table
-from probrec.errors import InputError, check_choice
+from probrec.errors import InputError
 from probrec.files import check_destination
 
 
@@ -52,12 +53,14 @@ def split(arguments: Namespace) -> None:
 
 
 def fit(arguments: Namespace) -> None:
-    _check_outputs([arguments.output], [arguments.data, arguments.validation, arguments.items])
-    model = _model(arguments.model, arguments.set or [])
+    _check_outputs(
+        [arguments.output], [arguments.data, arguments.validation, arguments.items, arguments.encoder]
+    )
+    model = pr.models.make_model(arguments.model, _settings(arguments.set))
     data = _read(arguments.data, arguments, items=arguments.items, text=arguments.text)
     validation = None if arguments.validation is None else _read(arguments.validation, arguments)
     start = time.perf_counter()
-    options = _pick(arguments, "method", "chains", "steps", "dropout", "batch_size", "seed")
+    options = _pick(arguments, "method", "chains", "steps", "dropout", "batch_size", "encoder", "seed")
     result = pr.fit(model, data, validation=validation, **options)
     _remark(f"Fitted {result.training} ({time.perf_counter() - start:.1f} s).")
     result.save(arguments.output)
@@ -98,7 +101,48 @@ def similar(arguments: Namespace) -> None:
 
 
 def factors(arguments: Namespace) -> None:
-    _emit([_load(arguments).top_items(arguments.n)], arguments)
+    result = _load(arguments)
+    _emit([(result.top_words if arguments.words else result.top_items)(arguments.n)], arguments)
+
+
+def add_items(arguments: Namespace) -> None:
+    _check_outputs([arguments.output], [arguments.items, arguments.encoder])  # it may replace its own model
+    result = pr.load(arguments.file, encoder=arguments.encoder)
+    larger = result.add_items(arguments.items, **_pick(arguments, "item", "text", "encoding"))
+    _remark("All these items are known already." if larger is result else f"{larger.training.notes[-1]}.")
+    larger.save(arguments.output)
+    _remark(f"Saved {arguments.output}.")
+
+
+def compare(arguments: Namespace) -> None:
+    from probrec.api.comparing import picture_format
+    from probrec.api.experiments import contenders
+
+    outputs = [path for path in (arguments.output, arguments.plot) if path]
+    _check_outputs(outputs, [arguments.data, arguments.test, arguments.items])
+    if arguments.plot:
+        picture_format(arguments.plot)
+    options = _pick(arguments, "folds", "seeds", "by", "test_size", "k", "metrics", "by_group", "chains")
+    if Path(arguments.data).suffix.lower() == ".toml":
+        studies = pr.run_experiment(arguments.data, arguments.study or (), **options)
+    else:
+        entries = {}
+        for text in arguments.models or ["popular", "hpf", *["pfep"] * bool(arguments.items)]:
+            name, _, assignments = text.partition(":")
+            settings = _settings(assignments.split(",") if assignments else None)
+            entries |= dict(contenders(text, {"model": name, **settings}))
+        data = _read(arguments.data, arguments, items=arguments.items, text=arguments.text)
+        test = arguments.test and _read(arguments.test, arguments)
+        studies = [("", pr.compare(entries, data, test, **options))]
+    frames = []
+    for study, found in studies:
+        print(f"\n{study}\n" * bool(study) + str(found), flush=True)
+        frames.append(found.scores.assign(study=study) if study else found.scores)
+        if arguments.output:  # after each study, so that an interrupted run keeps those before
+            write_table(frames, arguments.output)
+        if plot := arguments.plot and Path(arguments.plot):
+            stem = "-".join([plot.stem, *re.findall(r"\w+", study)])
+            found.plot(plot.with_stem(stem))
 
 
 def check(arguments: Namespace) -> None:
@@ -113,7 +157,7 @@ def report(arguments: Namespace) -> None:
 
 def evaluate(arguments: Namespace) -> None:
     result = _load(arguments, arguments.test)
-    options = _pick(arguments, "k", "metrics", "include_seen")
+    options = _pick(arguments, "k", "metrics", "include_seen", "by_group")
     scores = pr.evaluate(result, _read(arguments.test, arguments), **options)
     values = pd.Series([round(score, 6) for score in scores.values()], dtype=object)
     _emit([pd.DataFrame({"metric": list(scores), "value": values})], arguments)
@@ -136,17 +180,15 @@ def _read(path: str, arguments: Namespace, **item_table: Any) -> Interactions:
     return data.binary() if arguments.binary else data
 
 
-def _model(name: str, assignments: list[str]) -> Any:
-    check_choice("model", name, pr.models.MODELS)
-    model, settings = pr.models.MODELS[name], {}
-    for assignment in assignments:
+def _settings(assignments: list[str] | None) -> dict[str, Any]:
+    settings = {}
+    for assignment in assignments or []:
         setting, _, text = assignment.partition("=")
-        check_choice(f"{name} setting", setting, [known.name for known in fields(model)])
         try:
             settings[setting] = json.loads(text.lower())
         except ValueError:
             settings[setting] = text
-    return model(**settings)
+    return settings
 
 
 def _load(arguments: Namespace, *other_inputs: str | None) -> Any:

@@ -13,7 +13,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         from probrec.cli import commands
 
-        getattr(commands, arguments.command)(arguments)
+        getattr(commands, arguments.command.replace("-", "_"))(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # as in `probrec recommend … | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -2,8 +2,11 @@
 
 import re
 from argparse import SUPPRESS, ArgumentParser
+from functools import partial
 
 from probrec import __version__
+
+_SPLITS = ["random", "user", "item", "time"]
 
 
 def build_parser() -> ArgumentParser:
@@ -35,7 +38,7 @@ def build_parser() -> ArgumentParser:
     split.add_argument("--train", required=True, metavar="OUT")
     split.add_argument("--test", required=True, metavar="OUT")
     split.add_argument("--test-size", type=float, default=0.2, metavar="P", help="(default: 0.2)")
-    split.add_argument("--by", choices=["random", "user", "time"], default="random", help="(default: random)")
+    split.add_argument("--by", choices=_SPLITS, default="random", help="(default: random)")
     split.add_argument(
         "--folds", type=int, metavar="N", help="write N folds, as train-1.csv, test-1.csv and so on"
     )
@@ -63,6 +66,16 @@ def build_parser() -> ArgumentParser:
     fit.add_argument("--seed", type=int, default=0, metavar="N")
     _add_reading(fit)
     _add_item_table(fit)
+    _add_encoder(fit)
+
+    add = command("add-items", "Let a text model score more items, with no refit.", uses_model=True)
+    add.add_argument("items", metavar="ITEMS", help="a table of items and their text")
+    add.add_argument("-o", "--output", required=True, metavar="FILE", help="where to save the larger model")
+    _add_columns(add, "item")
+    _add_text(add)
+    _add_encoder(add)
+
+    _add_comparing(command("compare", "Fit several models to the same splits, and score them side by side."))
 
     recommend = command("recommend", "List the best items for each user.", uses_model=True, prints_table=True)
     _add_length(recommend)
@@ -95,7 +108,9 @@ def build_parser() -> ArgumentParser:
     similar.add_argument("items", nargs="+", metavar="ITEM")
     _add_length(similar)
 
-    _add_length(command("factors", "List the top items of each factor.", uses_model=True, prints_table=True))
+    factors = command("factors", "List the top items of each factor.", uses_model=True, prints_table=True)
+    factors.add_argument("--words", action="store_true", help="a text model's top words instead")
+    _add_length(factors)
 
     command("check", "Compare the training data with simulated copies.", uses_model=True, prints_table=True)
 
@@ -109,8 +124,43 @@ def build_parser() -> ArgumentParser:
     evaluate.add_argument("-k", type=int, default=10, help="the length of the lists (default: 10)")
     evaluate.add_argument("--metrics", nargs="+", default=SUPPRESS, metavar="NAME", help="(default: all)")
     _add_include_seen(evaluate)
+    _add_by_group(evaluate)
     _add_reading(evaluate)
     return parser
+
+
+def _add_comparing(parser: ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help="a file of interactions, or a .toml experiment file")
+    _add_list(
+        parser, "--models", "MODEL", "such as hpf pfep:factors=50,dropout=0.3; gains are over the first"
+    )
+    _add_list(parser, "--study", "NAME", "of an experiment file, these studies only")
+    parser.add_argument("--test", metavar="FILE", help="held-out rows, in place of a split")
+    option = partial(parser.add_argument, default=SUPPRESS)
+    option("--folds", type=int, metavar="N", help="cross-validate")
+    option("--seeds", type=int, metavar="N", help="repeat with N splits and seeds (default: 1)")
+    option("--by", choices=_SPLITS, help="how to split; item tests new items (default: random)")
+    option("--test-size", type=float, metavar="P", help="(default: 0.2)")
+    option("-k", type=int, nargs="+", help="the lengths of the lists (default: 10)")
+    option("--metrics", nargs="+", metavar="NAME", help="(default: ndcg precision recall)")
+    option("--chains", type=int, metavar="N", help="for every model that has them")
+    _add_by_group(parser)
+    parser.add_argument("-o", "--output", metavar="OUT", help="all figures, as .csv, .tsv or .parquet")
+    parser.add_argument("--plot", metavar="OUT", help="a .png, .svg or .pdf file; one for each study")
+    _add_reading(parser)
+    _add_item_table(parser)
+
+
+def _add_by_group(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--by-group", action="store_true", default=SUPPRESS, help="also warm, rare and cold items apart"
+    )
+
+
+def _add_encoder(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--encoder", metavar="PATH_OR_NAME", help="for pfep: word vectors, or a BERT-type model"
+    )
 
 
 def _add_list(parser: ArgumentParser, flag: str, metavar: str, summary: str, dest: str | None = None) -> None:
@@ -143,6 +193,10 @@ def _column(text: str) -> int | str:
 
 def _add_item_table(parser: ArgumentParser) -> None:
     parser.add_argument("--items", metavar="FILE", help="a table of items and their text")
+    _add_text(parser)
+
+
+def _add_text(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--text", type=_column, action="append", metavar="COL", help="its column of text; repeat for more"
     )

@@ -1,4 +1,4 @@
-"""The report's figures. They hold numbers and our own labels, never users' text."""
+"""The figures of the report and of a comparison."""
 
 from collections.abc import Sequence
 
@@ -49,6 +49,29 @@ def activity(observed: sp.csr_array, copies: Sequence[sp.csr_array]) -> Figure:
                 label=label,
             )
     figure.axes[0].legend(frameon=False)
+    return figure
+
+
+def comparison(scores: pd.DataFrame) -> Figure:
+    """Curves over the lists' length if it varies, and otherwise bars with the intervals of the gains."""
+    metrics, curves = scores.groupby(["items", "metric"], sort=False), scores["k"].nunique() > 1
+    titles = [f"{metric}, {items} items" for items, metric in metrics.indices]
+    figure = panels(
+        *(("k", x) if curves else (f"{x}, k = {scores['k'].iloc[0]}", "") for x in titles),
+        ("seconds a fit", ""),
+    )
+    seconds = scores.groupby("model", sort=False)["seconds"].first()
+    places, colours = np.arange(len(seconds)), [f"C{n}" for n in range(len(seconds))]
+    for axes, key in zip(figure.axes, metrics.indices, strict=False):
+        rows = metrics.get_group(key)
+        if curves:
+            axes.plot(rows.pivot(index="k", columns="model", values="mean")[seconds.index], ".-")
+        else:
+            axes.barh(places, rows["mean"], xerr=rows["upper"] - rows["gain"], color=colours)
+    figure.axes[-1].barh(places, seconds, color=colours)
+    for axes in figure.axes[-1:] if curves else figure.axes:
+        axes.set_yticks(places, seconds.index if curves or axes is figure.axes[0] else [], parse_math=False)
+        axes.invert_yaxis()
     return figure
 
 

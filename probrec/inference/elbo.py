@@ -115,6 +115,7 @@ class Objective:
             self.draws | {name: jnp.log(x) if name in normal else x for name, x in factors.items()}
         )
 
+    @numpyro.validation_enabled(False)  # a long simplex misses 1 by more than NumPyro allows
     def elbo(self) -> jax.Array:
         return self.log_joint(self.moments) + self._entropy()
 
@@ -155,6 +156,8 @@ class Objective:
                 total += _scaled_sum(sum_event(q.entropy(), message), message)
             elif q is not None:
                 total += _scaled_sum(sum_event(q.entropy()[..., None], message), message)
+            elif type(core(message.get("fn"))) is dist.Delta:  # its log_prob compares floats for equality
+                total -= _scaled_sum(core(message["fn"]).log_density, message)
             elif message["type"] == "sample":
                 total -= _scaled_sum(message["fn"].log_prob(message["value"]), message)
         return total

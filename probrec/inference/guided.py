@@ -15,7 +15,7 @@ from probrec.inference.elbo import ClosedFormELBO, Values
 from probrec.inference.loop import repeat
 from probrec.inference.posterior import Posterior
 from probrec.inference.summary import Summary
-from probrec.inference.svi import State, VariantSVI, default_optimizer
+from probrec.inference.svi import State, VariantSVI, default_optimizer, holding
 from probrec.sparse.compiler import jit
 from probrec.sparse.counts import ModelData
 
@@ -29,7 +29,7 @@ class GuidedSVI:
 
     def __init__(self, usual: VariantSVI, guide: Any, optimizer: Any = None) -> None:
         self._usual, self.study, self.structure = usual, usual.study, usual.structure
-        self.updates = dict.fromkeys(usual.updates, "gradient")
+        self.updates = dict.fromkeys(usual.updates, "gradient") | dict.fromkeys(usual.held_weights, "no")
         self.guide: Any = guide
         if inspect.isclass(guide):
             self.guide = self.guide(self.study.model)
@@ -39,11 +39,11 @@ class GuidedSVI:
         self._imitate, self._summary = jax.jit(self._imitating_state), Summary(self.study, self.guide)
         self._advance = jit(lambda state, steps, data: repeat(lambda s: self._step(s, data), state, steps))
 
-    def _model(self, data: ModelData, salt: jax.Array) -> None:
-        model, rate = self.study.model, self._usual.dropout
+    def _model(self, data: ModelData, salt: jax.Array, held: Values) -> None:
+        model, rate = holding(self.study.model, held), self._usual.dropout
         (with_dropout(model, rate=rate, salt=salt) if rate else model)(data)
 
-    def _guide(self, data: ModelData, _: Any) -> None:
+    def _guide(self, data: ModelData, *_: Any) -> None:
         self.guide(data)
 
     def init(self, rng: np.random.Generator) -> State:
@@ -52,7 +52,7 @@ class GuidedSVI:
 
     def _imitating_state(self, start: Values, salt: jax.Array, data: ModelData) -> State:
         def target(data: ModelData, _: Any) -> None:
-            handlers.block(handlers.substitute(self.study.guide, start), hide=list(start))(data)
+            holding(self.study.guide, start)(data)
 
         schedule = optax.cosine_decay_schedule(0.3, _IMITATING_STEPS)
         svi, key = (
@@ -63,14 +63,17 @@ class GuidedSVI:
             0, _IMITATING_STEPS, lambda _, state: svi.update(state, data, salt)[0], svi.init(key, data, salt)
         )
         params = svi.get_params(state) | {name: start[name] for name in self.study.weights}
-        return State({}, self._svi.init(key, data, salt, init_params=params), jnp.int32(0), salt)
+        held = {name: params.pop(name) for name in self._usual.held_weights}
+        return State(held, self._svi.init(key, data, salt, held, init_params=params), jnp.int32(0), salt)
 
     def advance(self, state: State, steps: int) -> tuple[State, jax.Array]:
         return self._advance(state, steps, self.study.data)
 
     def _step(self, state: State, data: ModelData) -> tuple[State, jax.Array]:
-        svi, loss = self._svi.update(state.svi, data, state.salt + state.steps.astype(jnp.uint32))
+        svi, loss = self._svi.update(
+            state.svi, data, state.salt + state.steps.astype(jnp.uint32), state.conjugate
+        )
         return state._replace(svi=svi, steps=state.steps + 1), -loss
 
     def posterior(self, state: State) -> Posterior:
-        return self._summary.posterior(self._svi.get_params(state.svi), state.salt)
+        return self._summary.posterior(state.conjugate | self._svi.get_params(state.svi), state.salt)

@@ -37,6 +37,14 @@ class Engine(Protocol):
 
 
 @dataclass(frozen=True)
+class Stopping:
+    steps: int | None
+    tolerance: float
+    least_size: float  # of the ELBO, which the densities of point estimates can bring near 0
+    validate: Validator | None
+
+
+@dataclass(frozen=True)
 class Chain:
     posterior: Posterior
     elbo: list[float]  # after each step; the last entry is the posterior's
@@ -46,17 +54,15 @@ class Chain:
 def run_chains(
     engine: Engine,
     rngs: list[np.random.Generator],
-    steps: int | None,
-    tolerance: float,
-    validate: Validator | None,
+    stopping: Stopping,
     progress: bool,
 ) -> tuple[Posterior, list[list[float]], list[str]]:
     """The joined posterior, and each chain's ELBO trace and reason to stop."""
-    runs = []
+    runs, steps = [], stopping.steps
     with tqdm(total=steps and steps * len(rngs), unit="step", disable=not progress, leave=False) as bar:
         for number, rng in enumerate(rngs, 1):
             bar.set_description(f"chain {number}/{len(rngs)}")
-            runs.append(_run_chain(engine, rng, steps=steps, tolerance=tolerance, validate=validate, bar=bar))
+            runs.append(_run_chain(engine, rng, stopping, bar))
     return (
         join_chains([run.posterior for run in runs]),
         [run.elbo for run in runs],
@@ -64,19 +70,12 @@ def run_chains(
     )
 
 
-def _run_chain(
-    engine: Engine,
-    rng: np.random.Generator,
-    *,
-    steps: int | None,
-    tolerance: float,
-    validate: Validator | None,
-    bar: tqdm,
-) -> Chain:
+def _run_chain(engine: Engine, rng: np.random.Generator, stopping: Stopping, bar: tqdm) -> Chain:
     """Take `steps` steps or, with none given, go on while the ELBO rises.
 
     A validator takes the ELBO's place as the judge, and the best state that it saw is kept.
     """
+    steps, validate = stopping.steps, stopping.validate
     state, limit = engine.init(rng), steps or MOST_STEPS
     trace: list[float] = []  # a step learns the ELBO of the state that it starts from
     best_score, best_step, best, stopped_by = -math.inf, 0, None, None
@@ -94,7 +93,7 @@ def _run_chain(
                 best_score, best_step, best = score, len(trace), posterior
             elif len(trace) - best_step >= _PATIENCE * engine.window:
                 stopped_by = "validation"
-        elif steps is None and _has_converged(trace, engine.window, tolerance):
+        elif steps is None and _has_converged(trace, engine.window, stopping):
             stopped_by = "convergence"
 
     last_elbo = np.asarray(engine.advance(jax.device_put(state, may_alias=False), 1)[1])[:1]
@@ -126,12 +125,12 @@ def _extend(trace: list[float], elbos: np.ndarray, posterior: Callable[..., Post
     trace.extend(elbos.tolist())
 
 
-def _has_converged(trace: list[float], window: int, tolerance: float) -> bool:
-    """Whether the mean gain a step, from one window to the next, is under `tolerance` of the ELBO."""
+def _has_converged(trace: list[float], window: int, stopping: Stopping) -> bool:
+    """Whether the mean gain a step, from one window to the next, is under the tolerance of the ELBO."""
     if len(trace) < 2 * window:
         return False
     gain = np.mean(trace[-window:]) - np.mean(trace[-2 * window : -window])
-    return bool(gain / window < tolerance * abs(trace[-1]))
+    return bool(gain / window < stopping.tolerance * max(abs(trace[-1]), stopping.least_size))
 
 
 def _culprit(posterior: Posterior) -> str:

@@ -70,10 +70,10 @@ def _gamma_factors(
     shapes, old_shapes = (
         np.asarray(jax.jit(model.item_shapes)(_outputs(model, posterior, x))) for x in (new, old)
     )
-    # Items whose text points to few factors would crowd the top of every list that they reach.
-    sharpness, old_sharpness = (np.sqrt(np.square(x).sum((0, 2))) for x in (shapes, old_shapes))
-    level = np.minimum(np.median(old_sharpness) / sharpness, _MOST_LEVELLING)[:, None]
     exposure = posterior["user_factors"].mean.sum(1, keepdims=True)
-    mean = shapes * level * np.float32(np.median(totals)) / (shapes * exposure).sum(2, keepdims=True)
+    # Items whose text points to few factors would crowd the top of every list that they reach.
+    sharpness, old_sharpness = (np.sqrt(np.square(x / exposure).sum((0, 2))) for x in (shapes, old_shapes))
+    level = np.minimum(np.median(old_sharpness) / sharpness, _MOST_LEVELLING)[:, None]
+    mean = shapes / shapes.sum(2, keepdims=True) * level * np.float32(np.median(totals)) / exposure
     spread = np.float32(totals.var() / totals.mean() ** 2)
     return Gamma.matching(mean, mean**2 * ((1 + 1 / shapes) * (1 + spread) - 1))

@@ -9,20 +9,21 @@ import numpy as np
 
 from probrec.data.interactions import Interactions
 from probrec.inference import normal_items, regression
+from probrec.inference.guide import parameter
 from probrec.inference.hpf import HPFAscent
 from probrec.inference.loop import repeat
 from probrec.inference.posterior import Posterior, Structure, weights_as_posterior
 from probrec.inference.regression import Fitted, Problem
 from probrec.inference.special import log_gamma
 from probrec.inference.start import neighbourhood_counts
-from probrec.inference.sweeps import WARM_UP_SWEEPS
 from probrec.models.pfep import PFEP, WEIGHTS_SITE
+from probrec.models.text_layer import squares
 from probrec.sparse.compiler import jit
 
 _HALF_TRUST = 2.0  # an item with this many counts weighs half in the regression
 _ADAM_STEPS = 30
 _MOST_DEFAULT_STEPS = 4
-_START_STEPS = 3  # times as many
+_START_STEPS = (3, 1, 1, 1, 2, 4)  # times as many, after each window of the warm-up
 
 
 class State(NamedTuple):
@@ -67,13 +68,13 @@ class _Ascent:
     def init(self, rng: np.random.Generator) -> State:
         weights = jax.tree.map(jnp.array, self._blank)
         state = self._first_state(rng, Fitted(weights, self._outputs(weights, self._problem.text)))
-        for window in range(WARM_UP_SWEEPS // self.window):
+        for times in _START_STEPS:
             state = self._sweep(state, self.window)[0]
-            state = self.update_network(state, self._steps * (_START_STEPS if window == 0 else 1))
+            state = self.update_network(state, times * self._steps)
         return state
 
     def advance(self, state: State, steps: int) -> tuple[State, jax.Array]:
-        penalty = _penalty(state.network.weights, self.model.strength * self.model.ridge)
+        penalty = _squares(state.network.weights) * (self.model.weight_precision / 2)
         state, elbos = self._sweep(state, steps)
         if int(state.factors.sweeps) % self.window < steps:
             state = self.update_network(state, self._steps)
@@ -83,13 +84,14 @@ class _Ascent:
         return self._update(state, steps, self._problem, self._inverses)
 
     def _updated(self, state: State, steps: int, problem: Problem, inverses: Any) -> State:
+        return self._under(state, self._regress(state.network, self._target(state), steps, problem, inverses))
+
+    def _regress(
+        self, network: Fitted, target: jax.Array, steps: int, problem: Problem, inverses: Any
+    ) -> Fitted:
         if inverses is None:
-            network = regression.adam(self._apply, problem, state.network, self._target(state), steps)
-        else:
-            network = regression.conjugate_gradient(
-                problem, inverses, state.network, self._target(state), steps
-            )
-        return self._under(state, network)
+            return regression.adam(self._apply, problem, network, target, steps)
+        return regression.conjugate_gradient(problem, inverses, network, target, steps)
 
     def posterior(self, state: State) -> Posterior:
         return self._factors(state) | weights_as_posterior(WEIGHTS_SITE, state.network.weights)
@@ -117,6 +119,17 @@ class GammaAscent(_Ascent):
         totals = data.matrix.sum(axis=0)
         super().__init__(model, data, totals / (totals + _HALF_TRUST))
         self._hpf = HPFAscent(self.model.without_text(), data, dropout)
+        self._refit = jit(self._refitted)
+
+    def refit(self, params: dict[str, Any]) -> dict[str, Any]:
+        """The same update for SVI's parameters. Weights that maximise the ELBO rank new items far worse."""
+        return self._refit(params, self._problem, self._inverses)
+
+    def _refitted(self, params: dict[str, Any], problem: Problem, inverses: Any) -> dict[str, Any]:
+        network = Fitted(params[WEIGHTS_SITE], self._apply(params[WEIGHTS_SITE], problem.text))
+        shapes = params[parameter("item_factors", "concentration")], self.model.item_shapes(network.outputs)
+        network = self._regress(network, _count_shares(*shapes), self._steps, problem, inverses)
+        return params | {WEIGHTS_SITE: network.weights}
 
     def _first_state(self, rng: np.random.Generator, network: Fitted) -> State:
         flat = self._hpf.priors[1]
@@ -130,8 +143,7 @@ class GammaAscent(_Ascent):
         return state._replace(factors=factors), elbos
 
     def _target(self, state: State) -> jax.Array:
-        counts = jnp.maximum(state.factors.items.shape - state.prior[0], 0)
-        return counts / (counts.sum(1, keepdims=True) + 1e-30)
+        return _count_shares(state.factors.items.shape, state.prior[0])
 
     def _under(self, state: State, network: Fitted) -> State:
         flat = self._hpf.priors[1]
@@ -155,7 +167,7 @@ class NormalAscent(_Ascent):
         counts = neighbourhood_counts(self.data.matrix, self.model.factors, rng)[1]
         shares = counts / (counts.sum(1, keepdims=True) + np.float32(1e-30))
         factors = normal_items.first_state(self.data, shares, self._settings, rng)
-        return self.update_network(State(factors, network, None), _START_STEPS * self._steps)
+        return self.update_network(State(factors, network, None), _START_STEPS[0] * self._steps)
 
     def _sweep(self, state: State, steps: int) -> tuple[State, jax.Array]:
         factors, elbos = _normal_sweeps(
@@ -173,16 +185,17 @@ class NormalAscent(_Ascent):
         return normal_items.posterior(state.factors, self._settings)
 
 
+def _count_shares(shape: jax.Array, prior_shape: jax.Array) -> jax.Array:
+    counts = jnp.maximum(shape - prior_shape, 0)
+    return counts / (counts.sum(1, keepdims=True) + 1e-30)
+
+
 def pfep_ascent(model: PFEP, data: Interactions, dropout: float = 0.0) -> _Ascent:
     return (GammaAscent if model.prior == "gamma" else NormalAscent)(model, data, dropout)
 
 
 _inverse_curvatures = jit(regression.inverse_curvatures)
-
-
-@jax.jit
-def _penalty(weights: Any, precision: float) -> Any:
-    return precision * sum(jnp.square(x).sum() for x in jax.tree.leaves(weights)) / 2
+_squares = jax.jit(squares)
 
 
 @partial(jit, donate_argnums=0)

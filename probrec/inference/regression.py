@@ -1,16 +1,16 @@
 """Fitting a network to the item factors: least squares with a ridge penalty."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from probrec.models.text_layer import Weights, linear
+from probrec.models.text_layer import Weights, linear, squares
 from probrec.sparse.compiler import column_sums
 from probrec.sparse.counts import TextData
 from probrec.sparse.kernel import product
-from probrec.sparse.tiles import Tiles
 
 
 class Problem(NamedTuple):
@@ -31,8 +31,8 @@ def inverse_curvatures(problem: Problem, weights: Weights) -> Weights:
     (words, vectors), importance, ridge = problem
     inverses = {"bias": 1 / (importance.sum() + ridge)}
     if words is not None:
-        squares = Tiles(words.by_item.rows, words.by_item.columns, words.by_item.values**2)
-        inverses["words"] = 1 / (product(squares, words.shape[1], importance) + ridge)
+        squared = replace(words.by_item, values=words.by_item.values**2)
+        inverses["words"] = 1 / (product(squared, words.shape[1], importance) + ridge)
     if vectors is not None:
         gram = jnp.matmul(vectors.T, importance * vectors, precision="highest") + ridge * jnp.eye(
             vectors.shape[1]
@@ -81,8 +81,7 @@ def adam(
     optimizer = optax.adam(lambda step: 0.01 * jnp.minimum((step + 1) / 5, 1) * (1 - step / steps), b2=0.99)
 
     def loss(weights: Weights) -> jax.Array:
-        squares = sum(jnp.square(x).sum() for x in jax.tree.leaves(weights))
-        return column_sums(importance * (target - apply(weights, text)) ** 2).sum() + ridge * squares
+        return column_sums(importance * (target - apply(weights, text)) ** 2).sum() + ridge * squares(weights)
 
     def step(_: int, carried: tuple[Weights, Any]) -> tuple[Weights, Any]:
         changes, state = optimizer.update(jax.grad(loss)(carried[0]), carried[1])

@@ -34,7 +34,7 @@ _GUIDE_RATES = {"concentration": 0.2, "mean": 0.2, "loc": 0.2, "scale": 0.05}
 
 
 class State(NamedTuple):
-    conjugate: Values  # the guide's parameters that take natural-gradient steps
+    conjugate: Values  # the parameters that take natural-gradient or least-squares steps
     svi: Any  # NumPyro's state for all the others, if there are any
     steps: Any
     salt: Any
@@ -54,8 +54,16 @@ def default_optimizer(study: Study, batches: int = 1) -> optax.GradientTransform
     return optax.partition(optimizers, lambda params: {name: role(name) for name in params})
 
 
+def holding(function: Callable[..., Any], params: Values) -> Callable[..., Any]:
+    """With these parameters fixed, and hidden from the optimiser."""
+    return handlers.block(handlers.substitute(function, params), hide=list(params))
+
+
 class VariantSVI:
-    """`start` is the model's own hand-written engine, if it has one. Other models start as HPF does."""
+    """`start` is the model's own hand-written engine, if it has one. Other models start as HPF does.
+
+    If that engine can `refit` the model's weights, it does so after each window, and they take no gradients.
+    """
 
     def __init__(
         self,
@@ -70,6 +78,9 @@ class VariantSVI:
         self.structure, self.dropout = study.structure, dropout
         names = [*study.guide.sites, *study.weights]
         self.updates = {name: "coordinate" if name in study.conjugate else "gradient" for name in names}
+        self._refit = getattr(start, "refit", None)
+        self.held_weights = list(study.weights) if self._refit else []
+        self.updates |= dict.fromkeys(self.held_weights, "least-squares")
         self._has_gradients = "gradient" in self.updates.values()
         self.window = 20 if self._has_gradients else 5
         self.minibatches = None
@@ -86,14 +97,12 @@ class VariantSVI:
         self._summary = Summary(study, study.guide)
 
     def _model(self, data: ModelData, conjugate: Values, salt: jax.Array, weights: Any) -> None:
-        model = self._scaled(self.study.model, weights)
+        model = holding(self._scaled(self.study.model, weights), conjugate)
         (with_dropout(model, rate=self.dropout, salt=salt) if self.dropout else model)(data)
 
     def _guide(self, data: ModelData, conjugate: Values, salt: jax.Array, weights: Any) -> None:
         guide = self.study.guide if weights is None or not self.minibatches else self.minibatches.guide
-        handlers.block(handlers.substitute(self._scaled(guide, weights), conjugate), hide=list(conjugate))(
-            data
-        )
+        holding(self._scaled(guide, weights), conjugate)(data)
 
     def _scaled(self, fn: Callable[..., Any], weights: Any) -> Callable[..., Any]:
         return fn if weights is None or not self.minibatches else self.minibatches.scaled(fn, weights)
@@ -128,6 +137,7 @@ class VariantSVI:
             if (q := start.get(name, vague)) is not None:
                 params |= {parameter(name, role): x.astype(np.float32) for role, x in _roles(site, q).items()}
         held = [parameter(name, role) for name in self.study.conjugate for role in ("concentration", "mean")]
+        held += self.held_weights
         conjugate, salt, svi = {name: params.pop(name) for name in held}, np.uint32(seed), None
         if self._has_gradients:
             key = np.array([0, seed], np.uint32)
@@ -135,7 +145,12 @@ class VariantSVI:
         return jax.device_put(State(conjugate, svi, np.int32(0), salt))
 
     def advance(self, state: State, steps: int) -> tuple[State, jax.Array]:
-        return self._advance(state, steps, self.study.data, self.minibatches and self.minibatches.batches)
+        state, elbos = self._advance(
+            state, steps, self.study.data, self.minibatches and self.minibatches.batches
+        )
+        if self._refit and steps == self.window:
+            state = state._replace(conjugate=self._refit(state.conjugate))
+        return state, elbos
 
     def _epoch(self, data: ModelData, batches: Batches | None, state: State) -> tuple[State, jax.Array]:
         def on_batch(state: State, batch: Batches) -> tuple[State, jax.Array]:

@@ -1,5 +1,9 @@
 """The zoo. A model is a frozen set of settings; a generative one is also a NumPyro function."""
 
+from dataclasses import fields
+from typing import Any
+
+from probrec.errors import check_choice
 from probrec.models.base import Model
 from probrec.models.ctmp import CTMP
 from probrec.models.hpf import HPF
@@ -7,5 +11,13 @@ from probrec.models.pfep import PFEP
 from probrec.models.popular import Popular
 
 MODELS: dict[str, type[Model]] = {model.name: model for model in (HPF, PFEP, CTMP, Popular)}
+
+
+def make_model(name: str, settings: dict[str, Any]) -> Model:
+    check_choice("model", name, MODELS)
+    for setting in settings:
+        check_choice(f"{name} setting", setting, [known.name for known in fields(MODELS[name])])
+    return MODELS[name](**settings)
+
 
 __all__ = ["CTMP", "HPF", "MODELS", "PFEP", "Model", "Popular"]

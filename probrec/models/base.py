@@ -21,6 +21,7 @@ _MOST_FACTORS = 4096
 @dataclass(frozen=True)
 class Model:
     name: ClassVar[str]
+    is_iterative: ClassVar[bool] = True  # whether it takes a method, chains, steps and so on
 
     def resolve(self, data: Data) -> Self:
         """The same model, with every setting that was left to the data filled in."""

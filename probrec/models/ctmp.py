@@ -31,10 +31,10 @@ class CTMP(TextModel):
     All but the user factors are point estimates.
 
     Args:
-        strength: By default 10 × the mean count an item.
+        strength: By default 5 × the mean count an item.
         ope_steps: Steps a sweep for `item_topics`.
         warm_start: Whether those carry on from the last sweep's step size, or begin again as in the paper.
-        exact_topics: The EM step for `topics`. If false, the paper's, which leaves out its ratio.
+        exact_topics: The EM step for `topics`, and not the paper's, which is smoother and ranks better.
     """
 
     name = "ctmp"
@@ -44,7 +44,7 @@ class CTMP(TextModel):
     alpha: float = 1.0
     ope_steps: int = 2
     warm_start: bool = True
-    exact_topics: bool = True
+    exact_topics: bool = False
     user_shape: float = 0.1
     mean_user_rate: float | None = None
 

@@ -12,7 +12,7 @@ from probrec.data.interactions import Interactions
 from probrec.errors import InputError, check_choice, check_count, check_flag, check_positive
 from probrec.models.base import Data, check_factors, default_factors
 from probrec.models.hpf import HPF
-from probrec.models.text_layer import blank_weights, linear
+from probrec.models.text_layer import blank_weights, linear, squares
 from probrec.models.text_prior import TextModel
 from probrec.sparse.counts import TextData
 from probrec.text.item_text import ItemText
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from probrec.models.networks import Network
 
 WEIGHTS_SITE = "network$params"
-_STRENGTH = 30.0
+_STRENGTH = 20.0
 _SMALLEST_SHARE = 1e-6
 
 
@@ -44,7 +44,7 @@ class PFEP(TextModel):
             for the normal prior or your own network.
         network: An NNX module on the encoder's vectors, or a function (width, factors, rngs=) that makes one.
         diagonal: One weight a factor. By default for the normal prior, if the encoder's width is `factors`.
-        strength: By default 30 counts for the Gamma prior, and 10 × the mean count an item for the normal.
+        strength: By default 20 counts for the Gamma prior, and 5 × the mean count an item for the normal.
         ridge: The penalty on the squares of the network's weights.
         weight_steps: Steps of each update of the weights, by conjugate gradient or, for your network, Adam.
     """
@@ -58,7 +58,7 @@ class PFEP(TextModel):
     words: bool | None = None
     network: Any = field(default=None, compare=False)
     diagonal: bool | None = None
-    ridge: float = 2.0
+    ridge: float = 1.5
     weight_steps: int | None = None
     user_shape: float = 0.1
     item_shape: float = 0.02
@@ -69,10 +69,8 @@ class PFEP(TextModel):
         from numpyro.contrib.module import nnx_module
 
         model, text = self.resolve(data), self.text_of(data)
-        assert model.strength is not None
         network = nnx_module("network", model.module(text))
-        squares = sum(jnp.square(x).sum() for x in jax.tree.leaves(network.args[0]))
-        numpyro.factor("ridge", -model.strength * model.ridge * squares / 2)
+        numpyro.factor("ridge", -model.weight_precision * squares(network.args[0]) / 2)
         if self.prior == "normal":
             model._observe_around(network(text), data, numpyro.plate("item", data.n_items))
         else:
@@ -82,6 +80,12 @@ class PFEP(TextModel):
         assert self.strength is not None
         positive = jnp.maximum(outputs, _SMALLEST_SHARE)
         return self.item_shape + self.strength * (positive / positive.sum(-1, keepdims=True))
+
+    @property
+    def weight_precision(self) -> float:
+        """`ridge` on the scale of the log density."""
+        assert self.strength is not None
+        return self.ridge * self.strength
 
     def without_text(self) -> HPF:
         """The HPF whose item factors have the same prior mean and total shape."""

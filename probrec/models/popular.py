@@ -10,3 +10,4 @@ class Popular(Model):
     """The same list for everyone: items by their share of users."""
 
     name = "popular"
+    is_iterative = False

@@ -22,6 +22,10 @@ def blank_weights(text: TextData, factors: int, diagonal: bool) -> Weights:
     return weights
 
 
+def squares(weights: Weights) -> Any:
+    return sum(jnp.square(x).sum() for x in jax.tree.leaves(weights))
+
+
 def linear(weights: Weights, text: TextData) -> jax.Array:
     outputs = weights["bias"]
     if text.words is not None:

@@ -1,0 +1,77 @@
+"""Experiment files: comparisons written in TOML, which name models and public sets and hold no code."""
+
+import inspect
+import itertools
+import tomllib
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from probrec.api.comparing import Comparison, compare
+from probrec.api.fitting import fit
+from probrec.data import public
+from probrec.data.reading import read
+from probrec.errors import InputError, check_choice
+from probrec.files import FilePath
+from probrec.models import make_model
+
+_FIT_OPTIONS = {*inspect.getfullargspec(fit).kwonlyargs, "shuffle_text"} - {"encoder", "validation"}
+_STUDY_KEYS = ["data", "read", "binary", "models", *inspect.getfullargspec(compare).kwonlyargs, *_FIT_OPTIONS]
+
+
+def run_experiment(
+    path: FilePath, only: Collection[str] = (), **changes: Any
+) -> Iterator[tuple[str, Comparison]]:
+    """Each study's name and result. `changes`, such as `seeds=1`, apply to all of them."""
+    studies = read_experiment(path)
+    for name in only:
+        check_choice("study", name, studies)
+    for name in only or studies:
+        study = studies[name] | changes
+        source, reading = study.pop("data"), study.pop("read", {})
+        if source in public.SOURCES:
+            data = public.load(source)
+        else:
+            items = {"items": Path(path).parent / reading["items"]} if "items" in reading else {}
+            data = read(Path(path).parent / source, **reading | items)
+        yield (
+            name,
+            compare(study.pop("models"), data.binary() if study.pop("binary", False) else data, **study),
+        )
+
+
+def read_experiment(path: FilePath) -> dict[str, dict[str, Any]]:
+    """Each table is a study. Keys above the first are every study's defaults."""
+    try:
+        document = tomllib.loads(Path(path).read_text("utf-8-sig"))
+        shared = {key: value for key, value in document.items() if key in _STUDY_KEYS}
+        studies = {name: shared | study for name, study in document.items() if name not in shared}
+        for study in studies.values():
+            for key in study:
+                check_choice("key", key, _STUDY_KEYS)
+            for key in study.get("read", {}):
+                check_choice("option of read", key, inspect.getfullargspec(read).kwonlyargs)
+            study["data"] = str(study["data"])
+            study["models"] = {
+                label: entry
+                for name, spec in study["models"].items()
+                for label, entry in contenders(name, spec)
+            }
+    except KeyError as error:
+        raise InputError(f"{path}: a study needs the key {error}.") from None
+    except (AttributeError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is not a usable experiment file: {error}") from None
+    if not studies:
+        raise InputError(f"{path} holds no study.")
+    return studies
+
+
+def contenders(label: str, spec: Mapping[str, Any]) -> Iterator[tuple[str, tuple[Any, dict[str, Any]]]]:
+    """From a model's name, its settings and options for `fit`. A list stands for each of its values."""
+    swept = {key: values for key, values in spec.items() if isinstance(values, list)}
+    for values in itertools.product(*swept.values()):
+        chosen = dict(zip(swept, values, strict=True))
+        settings = {**spec, **chosen}
+        options = {key: settings.pop(key) for key in _FIT_OPTIONS & settings.keys()}
+        model = make_model(settings.pop("model", label), settings)
+        yield " ".join([label, *(f"{key}={value}" for key, value in chosen.items())]), (model, options)
