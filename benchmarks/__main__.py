@@ -3,7 +3,19 @@ from importlib import import_module
 
 from benchmarks.harness import describe_machine, in_new_process
 
-NAMES = ("fitting", "quality", "sweep", "scale", "ranking", "variants", "stock", "coverage", "calibration")
+NAMES = (
+    "fitting",
+    "quality",
+    "sweep",
+    "scale",
+    "ranking",
+    "variants",
+    "stock",
+    "coverage",
+    "calibration",
+    "text",
+    "topics",
+)
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(NAMES):

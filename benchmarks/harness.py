@@ -46,6 +46,21 @@ def median_seconds(function, repeats=9):
     return float(np.median([timed(function)[0] for _ in range(repeats)]))
 
 
+def sweep_seconds(model, data):
+    """Of a hand-written engine: a window of sweeps, with all that it does once a window, over its length."""
+    import jax
+
+    from probrec.inference.engines import choose_engine
+
+    engine = choose_engine(model, data, "cavi", 0.0)
+    states = [engine.init(np.random.default_rng(0))]
+
+    def advance():
+        states.append(jax.block_until_ready(engine.advance(states.pop(), engine.window))[0])
+
+    return median_seconds(advance, 5) / engine.window
+
+
 def public_split(name, seed=0):
     """Every pair counts 1, and a row trains with probability 0.8."""
     return pr.split(pr.datasets.load(name).binary(), seed=seed)
@@ -56,14 +71,18 @@ def ndcg(fit, test):
 
 
 def ndcg_of_factors(user_factors, item_factors, train, test):
-    """A peer's factors, ranked and scored by the same code as ours."""
+    return ndcg(factors_as_fit(user_factors, item_factors, train), test)
+
+
+def factors_as_fit(user_factors, item_factors, train):
+    """A peer's factors, to be ranked and scored by the same code as ours."""
     from probrec.serving.scorers import FactorScorer
 
     sized = [
         np.pad(np.asarray(factors, np.float32), ((0, size - len(factors)), (0, 0)))
         for factors, size in ((user_factors, train.n_users), (item_factors, train.n_items))
     ]
-    return ndcg(replace(pr.fit(pr.models.Popular(), train), scorer=FactorScorer(*sized)), test)
+    return replace(pr.fit(pr.models.Popular(), train), scorer=FactorScorer(*sized))
 
 
 def simulated_log(users, items, pairs):

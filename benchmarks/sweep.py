@@ -4,8 +4,7 @@ import jax
 import numpy as np
 
 import probrec as pr
-from benchmarks.harness import in_new_process, installed, median_seconds, simulated_log
-from probrec.inference.hpf import HPFAscent
+from benchmarks.harness import in_new_process, installed, median_seconds, simulated_log, sweep_seconds
 from probrec.sparse.kernel import ratio_pass
 
 FACTORS = 64
@@ -40,16 +39,6 @@ def native_loop():
     return lambda m, theta, beta: run(m.indptr, m.indices, m.data, theta, beta, numba.get_num_threads())
 
 
-def sweep_seconds(data):
-    engine = HPFAscent(pr.models.HPF(FACTORS), data)
-    states = [engine.init(np.random.default_rng(0))]
-
-    def advance():
-        states.append(jax.block_until_ready(engine.advance(states.pop(), engine.window))[0])
-
-    return median_seconds(advance, 5) / engine.window
-
-
 def measure():
     data = pr.Interactions.from_sparse(simulated_log(6000, 4000, 1_000_000))
     factors = [np.random.default_rng(0).random((size, FACTORS), np.float32) for size in data.matrix.shape]
@@ -62,7 +51,7 @@ def measure():
         "our passes, data only": median_seconds(
             lambda: jax.block_until_ready(both(data.counts, *on_device)), 25
         ),
-        "our sweep, with updates and ELBO": sweep_seconds(data),
+        "our sweep, with updates and ELBO": sweep_seconds(pr.models.HPF(FACTORS), data),
     }
 
 

@@ -139,7 +139,7 @@ def _keys(scores: pd.DataFrame) -> pd.Series:
 
 
 def _labelled(models: Mapping[str, Any] | Iterable[Any]) -> dict[str, tuple[Any, dict[str, Any]]]:
-    entries = {}
+    entries: dict[str, tuple[Any, dict[str, Any]]] = {}
     for label, entry in models.items() if isinstance(models, Mapping) else ((None, m) for m in models):
         model, options = entry if isinstance(entry, tuple) else (entry, {})
         model = as_model(model)

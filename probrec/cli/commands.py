@@ -26,7 +26,7 @@ def demo(arguments: Namespace) -> None:
 
 def models(arguments: Namespace) -> None:
     for name, model in pr.models.MODELS.items():
-        print(f"{name:10}{model.__doc__.splitlines()[0]}")
+        print(f"{name:10}{str(model.__doc__).splitlines()[0]}")
         for setting in fields(model):
             default = "(from the data)" if setting.default is None else json.dumps(setting.default)
             print(f"{'':12}{setting.name}={default}")
@@ -124,9 +124,11 @@ def compare(arguments: Namespace) -> None:
         picture_format(arguments.plot)
     options = _pick(arguments, "folds", "seeds", "by", "test_size", "k", "metrics", "by_group", "chains")
     if Path(arguments.data).suffix.lower() == ".toml":
+        if arguments.models or arguments.test or arguments.items:
+            raise InputError("An experiment file names its own models and data.")
         studies = pr.run_experiment(arguments.data, arguments.study or (), **options)
     else:
-        entries = {}
+        entries: dict[str, Any] = {}
         for text in arguments.models or ["popular", "hpf", *["pfep"] * bool(arguments.items)]:
             name, _, assignments = text.partition(":")
             settings = _settings(assignments.split(",") if assignments else None)
