@@ -8,8 +8,8 @@ from pathlib import Path
 import scipy.sparse as sp
 
 import probrec as pr
-from benchmarks.harness import in_new_process, simulated_log, timed
-from benchmarks.sweep import FACTORS, sweep_seconds
+from benchmarks.harness import in_new_process, simulated_log, sweep_seconds, timed
+from benchmarks.sweep import FACTORS
 
 SIZES = (
     (20_000, 2_000, 1_000_000),
@@ -27,7 +27,7 @@ def measure(path):
     data = pr.Interactions.from_sparse(sp.load_npz(path))
     seconds, fit = timed(pr.fit, pr.models.HPF(FACTORS), data, progress=False)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return sweep_seconds(data), seconds, peak, len(fit.elbo)
+    return sweep_seconds(pr.models.HPF(FACTORS), data), seconds, peak, len(fit.elbo)
 
 
 def main():

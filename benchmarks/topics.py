@@ -34,13 +34,12 @@ def ctpfrec():
     bags = pd.DataFrame({"ItemId": words.row, "WordId": words.col, "Count": words.data})
     model = CTPF(k=FACTORS, random_seed=1, verbose=False, reindex=False, missing_items="include")
     seconds, _ = timed(model.fit, rows, bags)
-    items = model.Theta_shp / model.Theta_rte + model.Epsilon_shp / model.Epsilon_rte
-    return seconds, recall(factors_as_fit(model.Eta_shp / model.Eta_rte, items, train), test)
+    return seconds, recall(factors_as_fit(model.Eta, model.Theta + model.Epsilon, train), test)
 
 
 def main():
     for factors in (FACTORS, 128):
-        times = in_new_process(sweeps, factors)
+        times = pd.DataFrame([in_new_process(sweeps, factors) for _ in range(3)]).median()
         print(
             f"{factors} factors:",
             *(f"{n} {1e3 * t:.1f} ms ({t / times['hpf']:.2f}×)" for n, t in times.items()),

@@ -28,6 +28,7 @@ from probrec.serving.scorers import FactorScorer
 
 _MOST_DEFAULT_CHAINS = 8
 _DEFAULT_WORK = 8_000_000
+_ROW_WORK = 20  # a user or an item costs a sweep about as much as this many non-zeros
 _NUTS_CHAINS, _NUTS_DRAWS = 4, 300
 _VALIDATION_USERS = 4096
 
@@ -133,7 +134,8 @@ def as_model(model: Any) -> Any:
 
 
 def _default_chains(data: Interactions) -> int:
-    return max(1, min(_MOST_DEFAULT_CHAINS, _DEFAULT_WORK // data.work))
+    work = data.matrix.nnz + _ROW_WORK * (data.n_users + data.n_items)
+    return max(1, min(_MOST_DEFAULT_CHAINS, _DEFAULT_WORK // work))
 
 
 def _popularity(seen: sp.csr_array) -> FactorScorer:

@@ -99,11 +99,6 @@ class Interactions:
         shares = np.bincount(self.matrix.indices) / max(self.matrix.nnz, 1)
         return float(np.exp(entr(shares).sum()))
 
-    @property
-    def work(self) -> int:
-        """The cost of a sweep, in non-zeros. A user or an item costs about as much as 20."""
-        return self.matrix.nnz + 20 * (self.n_users + self.n_items)
-
     @cached_property
     def used_items(self) -> np.ndarray:
         """The indices of the items that have a value above 0."""

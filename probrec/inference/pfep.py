@@ -21,9 +21,8 @@ from probrec.models.text_layer import squares
 from probrec.sparse.compiler import jit
 
 _HALF_TRUST = 2.0  # an item with this many counts weighs half in the regression
-_ADAM_STEPS = 30
-_MOST_DEFAULT_STEPS = 4
-_START_STEPS = (3, 1, 1, 1, 2, 4)  # times as many, after each window of the warm-up
+_ADAM_STEPS = 15
+_START_STEPS = (5, 3, 2, 2, 3, 8)  # times as many, after each window of the warm-up
 
 
 class State(NamedTuple):
@@ -51,19 +50,9 @@ class _Ascent:
         self._inverses = None
         if model.network is None:
             self._inverses = _inverse_curvatures(self._problem, self._blank)
-        self._steps = model.weight_steps or (
-            _ADAM_STEPS if model.network is not None else self._affordable_steps()
-        )
+        self._steps = model.weight_steps or (1 if model.network is None else _ADAM_STEPS)
         self._outputs = jit(self._apply)
         self._update = jit(self._updated, donate_argnums=0)
-
-    def _affordable_steps(self) -> int:
-        """As many as cost about a third of a window of sweeps. The units are non-zeros of a sweep."""
-        words, vectors = self._problem.text
-        step = 4.0 * self.data.n_items
-        step += 0 if words is None else 0.6 * words.by_user.values.size + 6 * words.shape[1]
-        step += 0 if vectors is None else vectors.size / 12
-        return int(np.clip(self.window * self.data.work / (3 * step), 1, _MOST_DEFAULT_STEPS))
 
     def init(self, rng: np.random.Generator) -> State:
         weights = jax.tree.map(jnp.array, self._blank)
