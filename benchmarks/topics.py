@@ -1,5 +1,6 @@
 """CiteULike-t, 50 factors, one chain: the cost of a sweep, and whole fits beside ctpfrec's defaults."""
 
+import numpy as np
 import pandas as pd
 
 import probrec as pr
@@ -28,6 +29,7 @@ def ours(model):
 def ctpfrec():
     from ctpfrec import CTPF
 
+    np.in1d = np.isin  # it uses this name, which NumPy has dropped
     train, test = public_split("citeulike-t")
     words = CTMP().encode(train).words.tocoo()
     rows = pd.DataFrame({"UserId": train.user_index, "ItemId": train.item_index, "Count": train.values})

@@ -173,7 +173,14 @@ def test_the_thesis_updates_never_lower_the_elbo(data):
     assert np.diff(elbo).min() > -1e-6 * abs(elbo[-1]) - 1e-3
 
 
-@pytest.mark.parametrize("model", [PFEP(K), PFEP(K, prior="normal"), CTMP(K, ope_steps=50, warm_start=False)])
+@pytest.mark.parametrize(
+    "model",
+    [
+        PFEP(K),
+        PFEP(K, prior="normal", strength=1, mean_user_rate=0.3),
+        CTMP(K, ope_steps=50, warm_start=False),
+    ],
+)
 def test_dropout_keeps_the_totals_and_vanishes_at_zero(data, model):
     plain, none, some = (
         pr.fit(model, data, chains=1, steps=steps, dropout=rate)

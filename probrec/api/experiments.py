@@ -41,10 +41,12 @@ def run_experiment(
 
 
 def read_experiment(path: FilePath) -> dict[str, dict[str, Any]]:
-    """Each table is a study. Keys above the first are every study's defaults."""
+    """Each table is a study. Keys above the first, and the tables `models` and `read`, are defaults."""
     try:
         document = tomllib.loads(Path(path).read_text("utf-8-sig"))
-        shared = {key: value for key, value in document.items() if key in _STUDY_KEYS}
+        shared = {
+            key: x for key, x in document.items() if key in ("models", "read") or not isinstance(x, dict)
+        }
         studies = {name: shared | study for name, study in document.items() if name not in shared}
         for study in studies.values():
             for key in study:
