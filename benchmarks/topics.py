@@ -29,7 +29,7 @@ def ours(model):
 def ctpfrec():
     from ctpfrec import CTPF
 
-    np.in1d = np.isin  # it uses this name, which NumPy has dropped
+    np.in1d = np.isin  # noqa: NPY201  it uses this name, which NumPy has dropped
     train, test = public_split("citeulike-t")
     words = CTMP().encode(train).words.tocoo()
     rows = pd.DataFrame({"UserId": train.user_index, "ItemId": train.item_index, "Count": train.values})
