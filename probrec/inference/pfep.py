@@ -1,4 +1,4 @@
-"""Coordinate ascent for PFEP: sweeps under a fixed prior, and after each window an update of the network."""
+"""Coordinate ascent for PFEP: sweeps under a fixed prior, and now and then an update of the network."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -21,6 +21,7 @@ from probrec.models.text_layer import squares
 from probrec.sparse.compiler import jit
 
 _HALF_TRUST = 2.0  # an item with this many counts weighs half in the regression
+_SWEEPS_AN_UPDATE = 10
 _ADAM_STEPS = 15
 _START_STEPS = (5, 3, 2, 2, 3, 8)  # times as many, after each window of the warm-up
 
@@ -65,7 +66,7 @@ class _Ascent:
     def advance(self, state: State, steps: int) -> tuple[State, jax.Array]:
         penalty = _squares(state.network.weights) * (self.model.weight_precision / 2)
         state, elbos = self._sweep(state, steps)
-        if int(state.factors.sweeps) % self.window < steps:
+        if int(state.factors.sweeps) % _SWEEPS_AN_UPDATE < steps:
             state = self.update_network(state, self._steps)
         return state, elbos - penalty
 
