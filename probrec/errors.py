@@ -46,6 +46,11 @@ def check_positive(name: str, value: object) -> None:
         raise InputError(f"{name} must be a positive number, not {value!r}.")
 
 
+def check_non_negative(name: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+        raise InputError(f"{name} must be a number of at least 0, not {value!r}.")
+
+
 def check_share(name: str, value: object) -> None:
     if not isinstance(value, Real) or not 0 <= float(value) < 1:
         raise InputError(f"{name} must be at least 0 and below 1, not {value!r}.")

@@ -60,6 +60,7 @@ class Diagnosing(FitFields):
         from probrec.diagnostics import export
 
         check_count("draws", draws)
+        rates = self._rates
         rows, ids = {}, {}
         for side, vocabulary, chosen, axis in (
             ("user", self.users, users, 1),
@@ -74,8 +75,8 @@ class Diagnosing(FitFields):
         layout = 1, draws
         if self.training.method == "nuts":
             chains = len(self.training.stopped_by)
-            layout = chains, self._rates.theta.shape[0] // chains
-        export.check_size(self._rates, len(rows["user"]), len(rows["item"]), layout[0] * layout[1])
+            layout = chains, rates.theta.shape[0] // chains
+        export.check_size(rates, len(rows["user"]), len(rows["item"]), layout[0] * layout[1])
         assert self.structure is not None
         corner = export.Corner(rows, ids, self.observed[rows["user"]][:, rows["item"]].toarray())
         before = self._prior_draws(rows, draws, seed) if prior else None
@@ -125,5 +126,5 @@ class Diagnosing(FitFields):
     @property
     def _rates(self) -> Rates:
         if self.structure is None:
-            raise InputError("This model has no posterior, so it has no uncertainty to give.")
+            raise InputError(f"{self.training.model} has no posterior of counts, which this needs.")
         return Rates(*(self.posterior[site] for site in self.structure.factor_sites))

@@ -18,7 +18,7 @@ def evaluate(
     test: Interactions,
     k: int = 10,
     *,
-    metrics: Sequence[str] = METRICS,
+    metrics: Sequence[str] | None = None,
     include_seen: bool = False,
     by_group: bool = False,
 ) -> dict[str, float]:
@@ -28,15 +28,19 @@ def evaluate(
     misses; and `overlap`, the test pairs left out of the ranking because they were trained on.
 
     Args:
-        metrics: Any of `METRICS`. Leaving out "auc" saves most of the time.
+        metrics: Any of `METRICS`; by default all that apply. Leaving out "auc" saves most of the time.
         include_seen: Let lists repeat a user's training items.
         by_group: Add the lists' metrics for warm, rare and cold items apart, as in "cold/ndcg@10".
     """
     check_interactions(test)
     check_k(k)
-    wanted = [metrics] if isinstance(metrics, str) else list(metrics)
+    has_rates = fit.training.model == "popular" or (fit.structure is not None and fit.has_intervals)
+    known = [name for name in METRICS if has_rates or name != "log_likelihood"]
+    wanted = known if metrics is None else [metrics] if isinstance(metrics, str) else list(metrics)
     for name in wanted:
         check_choice("metric", name, METRICS)
+        if name not in known:
+            raise InputError(f"{name} needs expected counts, which {fit.training.model} does not give.")
     held_out = protocol.HeldOut.align(test, fit.users, fit.items, fit.hidden(include_seen))
 
     scores: dict[str, float] = {}

@@ -25,7 +25,7 @@ class FitFields:
     users: Vocabulary
     items: Vocabulary
     observed: sp.csr_array  # the training values
-    scorer: FactorScorer
+    scorer: Any
     posterior: Posterior
     training: Training
     structure: Structure | None = None

@@ -10,14 +10,19 @@ import pandas as pd
 import scipy.sparse as sp
 
 from probrec.api.diagnosing import Diagnosing
+from probrec.api.fields import mean_scorer
 from probrec.api.reading_text import ReadingText
 from probrec.api.saving import read_fields, write_fit
 from probrec.data.interactions import Interactions
 from probrec.data.tables import load_table
+from probrec.diagnostics.rates import Rates, Ratings
 from probrec.errors import InputError, check_count, check_share
 from probrec.files import FilePath
-from probrec.serving.ranking import Lists, top_lists
+from probrec.inference.gibbs import rating_factors
+from probrec.serving.host_scorers import ProductScorer
+from probrec.serving.ranking import Lists, on_device, top_lists
 from probrec.serving.scorers import FactorScorer, Scorer
+from probrec.sparse.similarity import as_ones
 
 # (user indices, item indices) → further columns of a frame of pairs
 PairColumns = Callable[[np.ndarray, np.ndarray], dict[str, np.ndarray]]
@@ -29,8 +34,8 @@ def _no_columns(users: np.ndarray, items: np.ndarray) -> dict[str, np.ndarray]:
 
 class Fit(Diagnosing, ReadingText):
     @cached_property
-    def device_scorer(self) -> FactorScorer:
-        return jax.device_put(self.scorer)
+    def device_scorer(self) -> Scorer:
+        return on_device(self.scorer)
 
     def hidden(self, include_seen: bool) -> sp.csr_array:
         """The pairs to keep off the lists."""
@@ -101,7 +106,7 @@ class Fit(Diagnosing, ReadingText):
         return pd.DataFrame({**ids, "prediction": predictions, **self._spread(interval)(users, items)})
 
     def similar_items(self, items: Any, n: int = 10) -> pd.DataFrame:
-        """The items whose counts fall in the same factors, as a frame of item, similar, rank and score."""
+        """The items with like factors (or else like users), as a frame of item, similar, rank and score."""
         check_count("n", n)
         itself = sp.eye_array(len(self.items), dtype=bool, format="csr")
         chunks = top_lists(self._similarity, self.items.indices(items), n, itself)
@@ -111,8 +116,10 @@ class Fit(Diagnosing, ReadingText):
     def top_items(self, n: int = 10) -> pd.DataFrame:
         """Each factor's items by expected count, as a frame of chain, factor, item, rank and score."""
         check_count("n", n)
-        chains = self._rates.theta.shape[0] if self.structure else 1
-        profiles = chains * self.scorer.item_profiles()
+        if self._factors is None:
+            raise InputError(f"{self.training.model} has no factors.")
+        chains = next((q.shape[0] for q in self.posterior.values()), 1)
+        profiles = chains * self._factors.item_profiles()
         width = profiles.shape[1]
         scorer = FactorScorer(np.eye(width, dtype=np.float32), profiles)
         chunks = top_lists(scorer, np.arange(width), n, sp.csr_array(scorer.shape, dtype=bool))
@@ -126,26 +133,53 @@ class Fit(Diagnosing, ReadingText):
         write_fit(self, path)
 
     @cached_property
-    def _similarity(self) -> FactorScorer:
-        return jax.device_put(self.scorer.similarity())
+    def _similarity(self) -> Scorer:
+        if self._factors and self.training.model not in ("popular", "bias"):
+            return jax.device_put(self._factors.similarity())
+        used = as_ones(self.observed)
+        unit = used.multiply(1 / np.sqrt(np.maximum(used.sum(axis=0), 1))).tocsr()
+        return ProductScorer(unit.T.tocsr(), unit)
+
+    @property
+    def _factors(self) -> FactorScorer | None:
+        if self.training.model == "neglda" and self.structure:
+            return mean_scorer(self.posterior, self.structure)
+        return None if self.scorer.on_host else self.scorer
+
+    @property
+    def has_intervals(self) -> bool:
+        is_difference = self.training.model == "neglda" and self.training.settings["weight"] > 0
+        return "noise_precision" in self.posterior if self.structure is None else not is_difference
+
+    @property
+    def _uncertain_scores(self) -> Rates:
+        if not self.has_intervals:
+            raise InputError(
+                f"This {self.training.model} has no posterior of its scores, so no uncertainty to give."
+            )
+        if self.structure:
+            return self._rates
+        _, spread, *bounds = self.posterior["ratings.scale"].mean[0]
+        noise_variance = spread**2 / self.posterior["noise_precision"].mean.mean()
+        return Ratings(*rating_factors(self.posterior), noise_variance, np.array(bounds))
 
     def _ranker(self, rank_by: str | float, seed: int) -> Scorer:
         if rank_by == "mean":
             return self.device_scorer
         if rank_by == "draw":
             check_count("seed", seed, least=0)
-            return jax.device_put(self._rates.draw(np.random.default_rng(seed)))
+            return jax.device_put(self._uncertain_scores.draw(np.random.default_rng(seed)))
         if not isinstance(rank_by, float) or not 0 < rank_by < 1:
             raise InputError(
                 f"rank_by must be 'mean', 'draw' or a quantile between 0 and 1, not {rank_by!r}."
             )
-        return jax.device_put(self._rates.quantile(rank_by))
+        return jax.device_put(self._uncertain_scores.quantile(rank_by))
 
     def _spread(self, interval: float | None) -> PairColumns:
         if interval is None:
             return _no_columns
         check_share("interval", interval)
-        return partial(self._rates.spread, interval=interval)
+        return partial(self._uncertain_scores.spread, interval=interval)
 
     def _item_mask(self, items: Any) -> np.ndarray:
         mask = np.zeros(len(self.items), bool)

@@ -3,35 +3,29 @@
 from typing import Any
 
 import pandas as pd
-import scipy.sparse as sp
 
-from probrec.serving.storage import CSR, Arrays
+from probrec.serving.records import describe, rebuild
+from probrec.serving.storage import Arrays
 from probrec.text.item_text import ItemText
 from probrec.text.lexicon import Lexicon
 from probrec.text.word_vectors import WordVectors
 
 
-def taken_apart(text: ItemText) -> tuple[dict[str, Any], Arrays]:
-    record: dict[str, Any] = {
-        "scale": text.scale,
-        "pretrained": text.encoder if isinstance(text.encoder, str) else None,
-    }
-    arrays = {"vectors": text.vectors, "centre": text.centre}
+def describe_text(text: ItemText, arrays: Arrays) -> dict[str, Any]:
+    parts = {name: getattr(text, name) for name in ("words", "vectors", "centre", "scale")}
+    parts["pretrained"] = text.encoder if isinstance(text.encoder, str) else None
     if text.lexicon:
-        record["words"] = text.lexicon.words.tolist()
-        arrays |= {"rarity": text.lexicon.rarity} | {name: getattr(text.words, name) for name in CSR}
+        parts |= {"lexicon": text.lexicon.words.tolist(), "rarity": text.lexicon.rarity}
     if isinstance(text.encoder, WordVectors):
-        record["vector_words"], arrays["word_vectors"] = text.encoder.words.tolist(), text.encoder.vectors
-    return record, {name: array for name, array in arrays.items() if array is not None}
+        parts |= {"vector_words": text.encoder.words.tolist(), "word_vectors": text.encoder.vectors}
+    return {name: describe(part, f"text/{name}", arrays) for name, part in parts.items()}
 
 
-def put_together(record: dict[str, Any], arrays: Arrays, n_items: int, encoder: Any) -> ItemText:
-    lexicon = words = None
-    if "words" in record:
-        lexicon = Lexicon(pd.Index(record["words"], dtype=object), arrays.get("rarity"))
-        words = sp.csr_array(tuple(arrays[name] for name in CSR), (n_items, len(lexicon.words)))
-        words.check_format(full_check=True)
-    if encoder is None and "vector_words" in record:
-        encoder = WordVectors(pd.Index(record["vector_words"], dtype=object), arrays["word_vectors"])
-    encoder = record["pretrained"] if encoder is None else encoder
-    return ItemText(lexicon, words, encoder, arrays.get("vectors"), arrays.get("centre"), record["scale"])
+def rebuild_text(record: dict[str, Any], arrays: Arrays, encoder: Any) -> ItemText:
+    parts, lexicon = {name: rebuild(part, arrays) for name, part in record.items()}, None
+    if "lexicon" in parts:
+        lexicon = Lexicon(pd.Index(parts["lexicon"], dtype=object), parts["rarity"])
+    if encoder is None and "vector_words" in parts:
+        encoder = WordVectors(pd.Index(parts["vector_words"], dtype=object), parts["word_vectors"])
+    encoder = parts["pretrained"] if encoder is None else encoder
+    return ItemText(lexicon, parts["words"], encoder, parts["vectors"], parts["centre"], parts["scale"])

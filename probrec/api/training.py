@@ -18,7 +18,7 @@ class Training:
     elbo: list[list[float]] = field(default_factory=list, repr=False)
     stopped_by: list[str] = field(default_factory=list)
     updates: dict[str, str] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)  # on the items' text
+    notes: list[str] = field(default_factory=list)  # on the items' text, or on what `auto` chose
 
     def __str__(self) -> str:
         text = self.model + (

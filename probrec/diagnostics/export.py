@@ -15,6 +15,7 @@ from probrec.inference.posterior import Gamma, Point, Posterior, Structure
 
 MOST_BYTES = 2 * 10**9
 _PAIR_ARRAYS = 7  # five in the tree, and two on the way
+_LARGEST_SHARED_SITE = 10_000
 _ROWS_A_CHUNK = 4096
 
 Draws = dict[str, np.ndarray]
@@ -72,7 +73,7 @@ def to_datatree(
     fitted = {
         site: (q.rows(rows[sides[site]]) if site in sides else q).draw(rng, starts)
         for site, q in posterior.items()
-        if not isinstance(q, Point)
+        if not isinstance(q, Point) and (site in sides or np.prod(q.shape[1:]) <= _LARGEST_SHARED_SITE)
     }
     fitted["pair_rate"] = np.asarray(pair_rates(fitted[users], fitted[items]), float)
     for own, other in ((users, items), (items, users)):

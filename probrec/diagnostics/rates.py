@@ -4,6 +4,7 @@ Drawing from the chains' joined factors instead would average their noise, and s
 """
 
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -18,8 +19,8 @@ _ENTRIES_A_CHUNK = 1 << 20
 
 @dataclass(frozen=True)
 class Rates:
-    theta: Gamma
-    beta: Gamma
+    theta: Any  # marginals
+    beta: Any
 
     def moments(self, users: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the variance of single pairs."""
@@ -52,6 +53,23 @@ class Rates:
         return QuantileScorer(self.theta.mean, self.beta.mean, within, np.float32(ndtri(level)))
 
 
+@dataclass(frozen=True)
+class Ratings(Rates):
+    """Normal factors, whose intervals are of a rating itself, noise included."""
+
+    noise_variance: float
+    bounds: np.ndarray
+
+    def spread(self, users: np.ndarray, items: np.ndarray, interval: float) -> dict[str, np.ndarray]:
+        mean, variance = self.moments(users, items)
+        std = np.sqrt(variance + self.noise_variance)
+        lower, upper = (mean + ndtri((1 + interval) / 2) * std * [[-1], [1]]).clip(*self.bounds)
+        return {"std": std, "lower": lower, "upper": upper}
+
+    def quantile(self, level: float) -> "QuantileScorer":
+        return NormalQuantileScorer(**vars(super().quantile(level)))
+
+
 def _variance_factors(theta: Gamma, beta: Gamma) -> tuple[np.ndarray, np.ndarray]:
     """Two arrays whose dot product is Var(θ · β) = Σ Var θ E β² + (E θ)² Var β."""
     users = np.concatenate([theta.variance, theta.mean**2], axis=-1)
@@ -62,6 +80,8 @@ def _variance_factors(theta: Gamma, beta: Gamma) -> tuple[np.ndarray, np.ndarray
 @dataclass(frozen=True)
 class QuantileScorer:
     """A quantile of the Gamma with each rate's two moments, by Wilson and Hilferty's cube."""
+
+    on_host: ClassVar[bool] = False
 
     user_means: np.ndarray  # chains × users × factors
     item_means: np.ndarray
@@ -76,7 +96,16 @@ class QuantileScorer:
         means = jnp.einsum(
             "cuk,cik->cui", jnp.asarray(self.user_means)[:, users], self.item_means, precision="highest"
         )
-        mean = means.mean(0)
+        return self._quantile(means.mean(0), jnp.sqrt(self.within.scores(users) + means.var(0)))
+
+    def _quantile(self, mean: jax.Array, std: jax.Array) -> jax.Array:
         # The cube fails for very skewed rates; capping the skew keeps those in the order of their means.
-        skew = jnp.minimum(jnp.sqrt(self.within.scores(users) + means.var(0)) / (3 * mean), 0.6)
+        skew = jnp.minimum(std / (3 * mean), 0.6)
         return mean * jnp.maximum(1 - skew**2 + self.normal_quantile * skew, 0.01) ** 3
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class NormalQuantileScorer(QuantileScorer):
+    def _quantile(self, mean: jax.Array, std: jax.Array) -> jax.Array:
+        return mean + self.normal_quantile * std

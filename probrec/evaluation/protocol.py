@@ -1,8 +1,8 @@
 """Scoring a model on held-out rows: every item is ranked, and means are over users with a relevant item."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
@@ -11,10 +11,11 @@ from probrec.data.interactions import Interactions
 from probrec.data.vocabulary import Vocabulary
 from probrec.errors import InputError
 from probrec.evaluation import metrics
-from probrec.serving.ranking import score_block, top_lists
+from probrec.serving.ranking import on_device, score_block, top_lists
 from probrec.serving.scorers import FactorScorer, Scorer
 
 RARE = 5  # training users, at most
+VALIDATION_USERS = 4096
 _SCORES_A_BLOCK = 1 << 22
 
 
@@ -102,6 +103,13 @@ def ranking_scores(scorer: Scorer, held_out: HeldOut, k: int) -> dict[str, float
     return {**scores, "coverage": metrics.coverage(listed, n_items)}
 
 
+def validation_score(scorer: Any, held_out: HeldOut, of_ratings: bool) -> float:
+    """Higher is better: minus the RMSE, or nDCG@10 on a sample of the users."""
+    if of_ratings:
+        return -errors(scorer, held_out)["rmse"]
+    return ranking_scores(on_device(scorer), held_out.thin(VALIDATION_USERS), 10)["ndcg"]
+
+
 def mean_auc(scorer: Scorer, held_out: HeldOut) -> float:
     """Over users: findable items against those that are neither findable nor hidden."""
     users = np.flatnonzero(np.diff(held_out.findable.indptr))
@@ -109,7 +117,7 @@ def mean_auc(scorer: Scorer, held_out: HeldOut) -> float:
     values = []
     for start in range(0, len(users), block):
         chunk = users[start : start + block]
-        scores = jax.device_get(score_block(scorer, np.resize(chunk, block)))
+        scores = score_block(scorer, np.resize(chunk, block))
         positive = held_out.findable[chunk].toarray()
         negative = ~(positive | held_out.hidden[chunk].toarray())
         for row in np.flatnonzero(negative.any(axis=1)):

@@ -6,14 +6,19 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.special import gammaln
 
 from probrec.data.interactions import Interactions
 from probrec.inference import normal_items, ope
 from probrec.inference.loop import repeat
 from probrec.inference.posterior import Point, Posterior, Structure
 from probrec.inference.sweeps import WARM_UP_SWEEPS
-from probrec.inference.topics import better_topics, lda_start, topics_from
+from probrec.inference.topics import (
+    better_topics,
+    lda_start,
+    log_normaliser,
+    multinomial_constant,
+    topics_from,
+)
 from probrec.models.ctmp import CTMP, WORD_SMOOTHING
 from probrec.sparse.compiler import column_sums, jit
 from probrec.sparse.counts import SparseCounts
@@ -44,13 +49,11 @@ class CTMPAscent:
         self.structure = Structure("user_factors", "item_factors", sides)
         self._settings = normal_items.Settings.of(self.model, dropout)
 
-        lengths, factors = self._matrix.sum(axis=1, dtype=float), self.model.factors
-        self._constant = float(  # the terms of the ELBO that no update changes
-            (lengths * np.log(np.maximum(lengths, 1)) - np.maximum(lengths, 1)).sum()
-            - gammaln(self._matrix.data + 1.0).sum()
-            + data.n_items * _log_normaliser(model.alpha, factors)
-            + factors * _log_normaliser(1 + WORD_SMOOTHING, self._matrix.shape[1])
+        self.objective_size = 2 * (data.matrix.nnz + self._matrix.nnz)
+        self._constant = multinomial_constant(self._matrix) + data.n_items * log_normaliser(
+            model.alpha, resolved.factors
         )
+        self._constant += resolved.factors * log_normaliser(1 + WORD_SMOOTHING, self._matrix.shape[1])
 
     def init(self, rng: np.random.Generator) -> State:
         assert self._words is not None
@@ -67,10 +70,6 @@ class CTMPAscent:
         points = {"item_topics": state.walk.shares, "topics": state.topics.T}
         factors = normal_items.posterior(state.factors, self._settings)
         return factors | {site: Point(np.array(x)[None]) for site, x in points.items()}
-
-
-def _log_normaliser(concentration: float, size: int) -> float:
-    return gammaln(size * concentration) - size * gammaln(concentration)
 
 
 @partial(jit, static_argnames=("warm_start", "exact_topics"), donate_argnames="state")

@@ -5,20 +5,41 @@ from typing import Any
 
 from probrec.data.interactions import Interactions
 from probrec.errors import InputError
+from probrec.inference.als import WMFAscent
 from probrec.inference.ctmp import CTMPAscent
+from probrec.inference.gibbs import MFSampler
 from probrec.inference.hpf import HPFAscent
+from probrec.inference.lda import LDAAscent
 from probrec.inference.loop import Engine
 from probrec.inference.pfep import pfep_ascent
-from probrec.models import CTMP, HPF, PFEP, Model
-from probrec.models.text_prior import TextModel
+from probrec.models import BPR, CTMP, HPF, LDA, MF, PFEP, PLSA, WMF, Bias, Model
 from probrec.models.variant import WithPriors
 
 # By exact type: a subclass may declare another model, which these updates know nothing of.
-_HAND_WRITTEN: dict[type, Callable[..., Engine]] = {HPF: HPFAscent, PFEP: pfep_ascent, CTMP: CTMPAscent}
+_HAND_WRITTEN: dict[type, Callable[..., Engine]] = {
+    HPF: HPFAscent,
+    PFEP: pfep_ascent,
+    CTMP: CTMPAscent,
+    LDA: LDAAscent,
+    PLSA: LDAAscent,
+}
 
 
 def has_own_engine(model: Model) -> bool:
     return type(model) in _HAND_WRITTEN and getattr(model, "likelihood", "poisson") == "poisson"
+
+
+def gaussian_engine(model: Model, data: Interactions) -> Any:
+    if type(model) is BPR:
+        from probrec.inference.bpr import BPRAscent  # optax is slow to import
+
+        return BPRAscent(model, data)
+    engines: dict[type, Any] = {WMF: WMFAscent, MF: MFSampler, Bias: MFSampler}
+    if type(model) not in engines:
+        raise InputError(
+            "A changed Gaussian model has no engine here. Fit it with NumPyro's own SVI or MCMC."
+        )
+    return engines[type(model)](model, data)
 
 
 def choose_engine(
@@ -34,8 +55,8 @@ def choose_engine(
 
     from probrec.inference.guided import GuidedSVI, VariantSVI  # optax is slow to import
 
-    # HPF's start leaves the scale to a variant's priors, but knows nothing of text.
-    base = model.base if isinstance(model, WithPriors) and isinstance(model.base, TextModel) else model
+    # HPF's start leaves the scale to a variant's priors, but knows nothing of text or topics.
+    base = model.base if isinstance(model, WithPriors) and not isinstance(model.base, HPF) else model
     start = _HAND_WRITTEN[type(base)](base, data) if has_own_engine(base) else None
     if guide is None:
         return VariantSVI(model, data, dropout, start=start, **options)

@@ -11,7 +11,7 @@ from probrec.inference.posterior import Gamma, Posterior
 from probrec.inference.special import digamma, entropy_of_shape
 from probrec.sparse.compiler import column_sums, map_rows
 
-LOWEST_LOG_WEIGHT = -50.0
+_LOWEST_LOG_WEIGHT = -50.0
 
 
 class Prior(NamedTuple):
@@ -67,15 +67,19 @@ class Summary(NamedTuple):
     elbo: jax.Array  # by row: E[log prior] + entropy
 
 
+def scaled_weights(logs: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """exp(logs) with each row scaled to a largest entry of 1, and the log of that scale."""
+    log_scale = logs.max(1)
+    return jnp.exp(jnp.maximum(logs - log_scale[:, None], _LOWEST_LOG_WEIGHT)), log_scale
+
+
 def summarise(side: Side, prior: Prior, use_means: jax.Array, hierarchical: bool) -> Summary:
     def of_rows(
         shape: jax.Array, row_rate: jax.Array, prior_shape: Any = prior.shape
     ) -> tuple[jax.Array, ...]:
         rate = row_rate[:, None] + side.exposure
         psi, log_rate = digamma(shape), jnp.log(rate)
-        log_weights = jnp.where(use_means, jnp.log(shape), psi) - log_rate
-        log_scale = log_weights.max(1)
-        weights = jnp.exp(jnp.maximum(log_weights - log_scale[:, None], LOWEST_LOG_WEIGHT))
+        weights, log_scale = scaled_weights(jnp.where(use_means, jnp.log(shape), psi) - log_rate)
         elbo = (entropy_of_shape(shape) + (prior_shape - 1) * psi - prior_shape * log_rate).sum(1)
         return weights, log_scale, (shape / rate).sum(1), elbo
 

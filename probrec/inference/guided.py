@@ -30,6 +30,7 @@ class GuidedSVI:
     def __init__(self, usual: VariantSVI, guide: Any, optimizer: Any = None) -> None:
         self._usual, self.study, self.structure = usual, usual.study, usual.structure
         self.updates = dict.fromkeys(usual.updates, "gradient") | dict.fromkeys(usual.held_weights, "no")
+        self.objective_size = usual.objective_size
         self.guide: Any = guide
         if inspect.isclass(guide):
             self.guide = self.guide(self.study.model)

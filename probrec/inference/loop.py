@@ -11,7 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from probrec.errors import NumericalError
-from probrec.inference.posterior import Posterior, Structure, join_chains
+from probrec.inference.posterior import Posterior, join_chains
 
 MOST_STEPS = 2000
 _PATIENCE = 3
@@ -23,7 +23,11 @@ Validator = Callable[[Posterior], float]
 
 
 class Engine(Protocol):
-    structure: Structure
+    """It may also have `usual_steps`, if it does not converge, and `objective_size`, which the tolerance is
+    then a share of: the densities of point estimates can put the ELBO anywhere, even at 0.
+    """
+
+    structure: Any  # a `Structure` for a factorization of counts. Other engines have None, and a `scorer`
     window: int  # the number of steps over which the ELBO's progress shows
 
     def init(self, rng: np.random.Generator) -> Any:
@@ -40,7 +44,6 @@ class Engine(Protocol):
 class Stopping:
     steps: int | None
     tolerance: float
-    least_size: float  # of the ELBO, which the densities of point estimates can bring near 0
     validate: Validator | None
 
 
@@ -93,7 +96,7 @@ def _run_chain(engine: Engine, rng: np.random.Generator, stopping: Stopping, bar
                 best_score, best_step, best = score, len(trace), posterior
             elif len(trace) - best_step >= _PATIENCE * engine.window:
                 stopped_by = "validation"
-        elif steps is None and _has_converged(trace, engine.window, stopping):
+        elif steps is None and _has_converged(trace, engine, stopping.tolerance):
             stopped_by = "convergence"
 
     last_elbo = np.asarray(engine.advance(jax.device_put(state, may_alias=False), 1)[1])[:1]
@@ -125,12 +128,13 @@ def _extend(trace: list[float], elbos: np.ndarray, posterior: Callable[..., Post
     trace.extend(elbos.tolist())
 
 
-def _has_converged(trace: list[float], window: int, stopping: Stopping) -> bool:
+def _has_converged(trace: list[float], engine: Engine, tolerance: float) -> bool:
     """Whether the mean gain a step, from one window to the next, is under the tolerance of the ELBO."""
+    window = engine.window
     if len(trace) < 2 * window:
         return False
     gain = np.mean(trace[-window:]) - np.mean(trace[-2 * window : -window])
-    return bool(gain / window < stopping.tolerance * max(abs(trace[-1]), stopping.least_size))
+    return bool(gain / window < tolerance * (getattr(engine, "objective_size", None) or abs(trace[-1])))
 
 
 def _culprit(posterior: Posterior) -> str:

@@ -152,6 +152,7 @@ class NormalAscent(_Ascent):
     def __init__(self, model: PFEP, data: Interactions, dropout: float) -> None:
         super().__init__(model, data, np.ones(data.n_items))
         self._settings = normal_items.Settings.of(self.model, dropout)
+        self.objective_size = 4 * data.matrix.nnz
 
     def _first_state(self, rng: np.random.Generator, network: Fitted) -> State:
         counts = neighbourhood_counts(self.data.matrix, self.model.factors, rng)[1]

@@ -78,6 +78,7 @@ class VariantSVI:
         self.structure, self.dropout = study.structure, dropout
         names = [*study.guide.sites, *study.weights]
         self.updates = {name: "coordinate" if name in study.conjugate else "gradient" for name in names}
+        self.objective_size = getattr(start, "objective_size", None)
         self._refit = getattr(start, "refit", None)
         self.held_weights = list(study.weights) if self._refit else []
         self.updates |= dict.fromkeys(self.held_weights, "least-squares")

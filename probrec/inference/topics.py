@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
+from scipy.special import gammaln
 
 from probrec.inference.start import neighbourhood_counts
 from probrec.models.ctmp import WORD_SMOOTHING
@@ -20,6 +21,20 @@ def lda_start(
 ) -> tuple[jax.Array, jax.Array]:
     """Texts × topics and words × topics."""
     return _fit(words, *neighbourhood_counts(matrix, factors, rng))
+
+
+def log_normaliser(concentration: float, size: int) -> float:
+    """Of a symmetric Dirichlet."""
+    return float(gammaln(size * concentration) - size * gammaln(concentration))
+
+
+def multinomial_constant(counts: sp.csr_array) -> float:
+    """The terms of `multinomial_rows`' log density that depend on the counts alone."""
+    lengths, repeated = counts.sum(axis=1, dtype=float), counts.data[counts.data != 1].astype(float)
+    return float(
+        (lengths * np.log(np.maximum(lengths, 1)) - np.maximum(lengths, 1)).sum()
+        - gammaln(repeated + 1).sum()
+    )
 
 
 def topics_from(counts: jax.Array) -> jax.Array:

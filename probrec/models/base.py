@@ -22,6 +22,8 @@ _MOST_FACTORS = 4096
 class Model:
     name: ClassVar[str]
     is_iterative: ClassVar[bool] = True  # whether it takes a method, chains, steps and so on
+    predicts_ratings: ClassVar[bool] = False
+    space: ClassVar[dict[str, Any]] = {}  # what `tune` tries: (least, most) on a log scale, or a list
 
     def resolve(self, data: Data) -> Self:
         """The same model, with every setting that was left to the data filled in."""

@@ -1,7 +1,7 @@
 """The collaborative topic model for Poisson distributed ratings (Le, Cong, The, Linh and Than 2018)."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import jax.numpy as jnp
 import numpyro
@@ -38,6 +38,7 @@ class CTMP(TextModel):
     """
 
     name = "ctmp"
+    space: ClassVar = {"factors": (8, 256), "strength": (1.0, 1000.0), "user_shape": (0.01, 1.0)}
 
     factors: int | None = None
     strength: float | None = None

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -36,6 +36,7 @@ class HPF(Model):
     """
 
     name = "hpf"
+    space: ClassVar = {"factors": (8, 256), "user_shape": (0.01, 1.0), "item_shape": (0.01, 1.0)}
 
     factors: int | None = None
     hierarchical: bool = True

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -50,6 +50,7 @@ class PFEP(TextModel):
     """
 
     name = "pfep"
+    space: ClassVar = {"factors": (8, 256), "strength": (2.0, 200.0), "user_shape": (0.01, 1.0)}
 
     factors: int | None = None
     encoder: Any = field(default=None, compare=False)

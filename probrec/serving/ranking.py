@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,7 @@ _BLOCK_ELSEWHERE = 2048
 _SMALLEST_BLOCK = 8  # below this a product takes another route, and rounds differently
 _SCORES_A_BLOCK = 1 << 27
 _BLOCKS_A_CHUNK = 32
+_HOST_SCORES = 1 << 22
 
 
 class Lists(NamedTuple):
@@ -26,6 +27,15 @@ class Lists(NamedTuple):
     users: np.ndarray
     items: np.ndarray
     scores: np.ndarray
+
+
+class _Table(NamedTuple):
+    """Scores that the host has worked out."""
+
+    table: np.ndarray
+
+    def scores(self, rows: jax.Array) -> jax.Array:
+        return jnp.asarray(self.table)[rows]
 
 
 def top_lists(
@@ -46,6 +56,8 @@ def top_lists(
     n = min(n, n_items)
     block = min(_BLOCK.get(jax.default_backend(), _BLOCK_ELSEWHERE), _SCORES_A_BLOCK // n_items)
     chunk_size = min(chunk_size or max(block, 1) * _BLOCKS_A_CHUNK, max(len(users), 1))
+    if scorer.on_host:
+        chunk_size = min(chunk_size, max(1, _HOST_SCORES // n_items))
     block = max(_SMALLEST_BLOCK, min(block, _round_up(chunk_size)))
     blocks = -(-chunk_size // block)
 
@@ -63,6 +75,10 @@ def top_lists(
         padded = np.zeros(blocks * block, np.int32)
         padded[: len(chunk)] = chunk
         pairs = _pairs_by_block(hidden[chunk], blocks, block, room)
+        if scorer.on_host:
+            rows = np.arange(blocks * block, dtype=np.int32).reshape(blocks, block)
+            table = np.pad(scorer.scores(chunk), ((0, chunk_size - len(chunk)), (0, 0)))
+            return chunk, _rank_blocks(_Table(table), rows, pairs, allowed, n)
         return chunk, _rank_blocks(scorer, padded.reshape(blocks, block), pairs, allowed, n)
 
     def collect(chunk: np.ndarray, ranked: tuple[jax.Array, jax.Array]) -> Lists:
@@ -132,6 +148,12 @@ def _maxima(x: jax.Array) -> jax.Array:
     return flip_negatives(flip_negatives(x.view(jnp.int32)).max(-1)).view(jnp.float32)
 
 
-@dense_jit
-def score_block(scorer: Scorer, users: jax.Array) -> jax.Array:
-    return scorer.scores(users)
+def on_device(scorer: Any) -> Any:
+    return scorer if scorer.on_host else jax.device_put(scorer)
+
+
+def score_block(scorer: Scorer, users: np.ndarray) -> np.ndarray:
+    return scorer.scores(users) if scorer.on_host else np.asarray(_device_scores(scorer, users))
+
+
+_device_scores = dense_jit(lambda scorer, users: scorer.scores(users))

@@ -1,7 +1,7 @@
 """What ranking needs from a fitted model."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,14 +11,16 @@ _ENTRIES_A_CHUNK = 1 << 20
 
 
 class Scorer(Protocol):
-    """A dataclass of arrays, registered as a pytree."""
+    """A dataclass of arrays. Unless it works `on_host`, it is a pytree, and `scores` is traceable."""
+
+    on_host: ClassVar[bool]
 
     @property
     def shape(self) -> tuple[int, int]:
         """(users, items)."""
 
-    def scores(self, users: jax.Array) -> jax.Array:
-        """A block of users × all items. Traceable."""
+    def scores(self, users: Any) -> Any:
+        """A block of users × all items."""
 
 
 @jax.tree_util.register_dataclass
@@ -27,12 +29,13 @@ class FactorScorer:
     """score[u, i] = user_factors[u] · item_factors[i]."""
 
     kind: ClassVar[str] = "factors"
+    on_host: ClassVar[bool] = False
 
     user_factors: np.ndarray
     item_factors: np.ndarray
 
     @classmethod
-    def average(cls, user_factors: np.ndarray, item_factors: np.ndarray) -> "FactorScorer":
+    def average(cls, user_factors: np.ndarray, item_factors: np.ndarray) -> Self:
         """From chains × rows × factors. The chains' mean score is one factorization of all their factors."""
         users, items = (np.moveaxis(x, 0, 1).reshape(x.shape[1], -1) for x in (user_factors, item_factors))
         return cls(users, items / len(item_factors))
@@ -55,7 +58,9 @@ class FactorScorer:
         return predictions
 
     def item_profiles(self) -> np.ndarray:
-        """Each item's expected count in each factor. Unlike the factors, it has a scale of its own."""
+        """Each item's expected count in each factor, which has a scale of its own. Signed factors stay."""
+        if self.user_factors.min() < 0:
+            return self.item_factors.copy()
         return self.item_factors * self.user_factors.sum(axis=0, dtype=np.float64).astype(np.float32)
 
     def similarity(self) -> "FactorScorer":
@@ -65,4 +70,15 @@ class FactorScorer:
         return FactorScorer(profiles, profiles)
 
 
-SCORERS: dict[str, type] = {FactorScorer.kind: FactorScorer}
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class RatingScorer(FactorScorer):
+    """Predictions are kept within the ratings' range. Scores are not, or the best items would tie."""
+
+    kind: ClassVar[str] = "ratings"
+
+    bounds: np.ndarray | None = None
+
+    def predict(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        assert self.bounds is not None
+        return super().predict(users, items).clip(*self.bounds)

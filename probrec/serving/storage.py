@@ -15,7 +15,6 @@ from probrec.files import FilePath, replacing
 
 FORMAT_VERSION = 1
 _RECORD = "record"
-CSR = ("data", "indices", "indptr")
 
 Arrays = dict[str, np.ndarray]
 

@@ -30,26 +30,40 @@ def sparse_pass(
         Σ_c scale · slope · other[c], of shape rows × factors, and Σ_c term, of shape rows. The first is the
         second's gradient. An unused one costs nothing under `jit`.
     """
+
+    def scaled_term(block: Tiles, rates: jax.Array) -> tuple[jax.Array, jax.Array]:
+        terms, slopes = term(block.values, rates)
+        if scale is None:
+            return terms, slopes
+        scales = scale(block.rows[:, None], block.columns)
+        return terms * scales if scale_terms else terms, slopes * scales
+
+    sums, terms = entry_pass(tiles, own, other, scaled_term)
+    return sums, terms.sum(1)  # only now: inside a sum, log is not vectorised
+
+
+def entry_pass(
+    tiles: Tiles,
+    own: jax.Array,
+    other: jax.Array,
+    term: Callable[[Tiles, jax.Array], tuple[jax.Array, jax.Array]],
+    width: int = 0,
+) -> tuple[jax.Array, jax.Array]:
+    """The same, where `term` sees a whole block. It may give `width` terms a tile, summed by row."""
     factors = own.shape[1]
     own, other = _pad_factors(own), _pad_factors(other)
 
     def add_block(
         totals: tuple[jax.Array, jax.Array], block: Tiles
     ) -> tuple[tuple[jax.Array, jax.Array], None]:
-        rates = (_take(other, block.columns) * _take(own, block.rows)[:, None]).sum(-1)
-        terms, slopes = term(block.values, rates)
-        if scale is not None:
-            scales = scale(block.rows[:, None], block.columns)
-            terms, slopes = terms * scales if scale_terms else terms, slopes * scales
+        terms, slopes = term(block, (_take(other, block.columns) * _take(own, block.rows)[:, None]).sum(-1))
         # Unrolled, the sum over a tile becomes one loop that never stores the rows it gathers.
         sums = sum(_take(other, block.columns[:, at]) * slopes[:, at, None] for at in range(slopes.shape[1]))
-        # The terms are summed at the end: inside a sum, log is not vectorised.
         return (_add(totals[0], block.rows, sums), _add(totals[1], block.rows, terms)), None
 
-    (sums, terms), _ = jax.lax.scan(
-        add_block, (jnp.zeros_like(own), jnp.zeros((len(own), tiles.values.shape[-1]))), tiles
-    )
-    return sums[:, :factors], terms.sum(1)
+    blank = jnp.zeros_like(own), jnp.zeros((len(own), width or tiles.values.shape[-1]))
+    sums, terms = jax.lax.scan(add_block, blank, tiles)[0]
+    return sums[:, :factors], terms
 
 
 def poisson_term(values: jax.Array, rates: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -1,0 +1,175 @@
+"""For each kind of model: choose an engine, run its chains, and wrap the result."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from probrec.api.fields import mean_scorer
+from probrec.api.result import Fit
+from probrec.api.training import Training
+from probrec.data.interactions import Interactions, check_interactions
+from probrec.errors import InputError, check_choice
+from probrec.evaluation.protocol import HeldOut, validation_score
+from probrec.inference import nuts
+from probrec.inference.direct import direct_scorer
+from probrec.inference.engines import choose_engine, gaussian_engine, has_own_engine
+from probrec.inference.loop import Stopping, run_chains
+from probrec.inference.negatives import negative_documents
+from probrec.inference.new_items import with_unused_items
+from probrec.inference.posterior import Posterior
+from probrec.inference.structure import Study
+from probrec.models import MF, WMF, Model, NegLDA
+from probrec.serving.ranking import pattern
+from probrec.serving.scorers import FactorScorer
+
+_MOST_DEFAULT_CHAINS = 8
+_DEFAULT_WORK = 8_000_000
+_ROW_WORK = 20  # a user or an item costs a sweep about as much as this many non-zeros
+_NUTS_CHAINS, _NUTS_DRAWS = 4, 300
+
+
+@dataclass(frozen=True)
+class Run:
+    """The options of `fit`."""
+
+    method: str | None
+    chains: int | None
+    steps: int | None
+    dropout: float
+    validation: Interactions | None
+    tolerance: float
+    for_svi: dict[str, Any]
+    seed: int
+    progress: bool
+
+    def refuse(self, taker: str, *options: str) -> None:
+        given = [name for name in options if getattr(self, name) not in (None, 0)]
+        if given := [*given, *self.for_svi]:
+            raise InputError(f"{taker} takes no {' or '.join(given)}.")
+
+
+def fit_directly(model: Model, data: Interactions, run: Run) -> Fit:
+    run.refuse(model.name, "method", "chains", "steps", "dropout", "validation")
+    return wrap(
+        model,
+        data,
+        direct_scorer(model, data.matrix),
+        {},
+        Training(model.name, model.settings(), "direct", run.seed),
+    )
+
+
+def fit_gaussian(model: Model, data: Interactions, run: Run) -> Fit:
+    run.refuse(model.name, "dropout")
+    engine = gaussian_engine(model, data)
+    if run.method not in (None, "cavi", engine.method):
+        raise InputError(
+            f"{model.name} is fitted by {engine.method!r}. For {run.method!r}, hand it to NumPyro itself."
+        )
+    run = replace(
+        run,
+        method=engine.method,
+        chains=run.chains or 1,
+        steps=run.steps or getattr(engine, "usual_steps", None),
+    )
+    posterior, training = _iterate(model, engine, engine.scorer, data, run)
+    return wrap(model, data, engine.scorer(posterior), posterior, training)
+
+
+def fit_counts(model: Model, whole: Interactions, run: Run) -> Fit:
+    method = run.method or ("cavi" if has_own_engine(model) and not run.for_svi else "svi")
+    check_choice("method", method, ["cavi", "svi", "nuts"])
+    if method != "svi":
+        run.refuse(f"The method {method!r}", *("dropout", "validation") * (method == "nuts"))
+    data, text = whole, model.encode(whole)
+    if text:
+        data = replace(whole.without_unused_items(), text=text.rows(whole.used_items).on_device())
+    model = model.resolve(data)
+
+    if method == "nuts":
+        study, chains = Study(model, data), run.chains or _NUTS_CHAINS
+        posterior = nuts.sample(study, chains, run.steps or _NUTS_DRAWS, run.seed, run.progress)
+        structure = study.structure
+        training = Training(model.name, model.settings(), method, run.seed, stopped_by=["steps"] * chains)
+    else:
+        engine = choose_engine(model, data, method, run.dropout, **run.for_svi)
+        structure, run = (
+            engine.structure,
+            replace(run, method=method, chains=run.chains or _default_chains(whole)),
+        )
+        posterior, training = _iterate(model, engine, partial(mean_scorer, structure=structure), data, run)
+    if text:
+        posterior = with_unused_items(model, posterior, structure, text, whole.matrix.sum(axis=0))
+        training = replace(training, notes=list(text.notes))
+    return replace(
+        wrap(model, whole, mean_scorer(posterior, structure), posterior, training),
+        structure=structure,
+        text=text,
+    )
+
+
+def fit_neglda(model: NegLDA, data: Interactions, run: Run) -> Fit:
+    """The fit of the positive half, with the negative one's sites and factors beside its own."""
+    if run.method == "nuts":
+        raise InputError("neglda is fitted by 'cavi' or 'svi'.")
+    positive = fit_counts(model.half(), data, run)
+    training = replace(positive.training, model=model.name, settings=model.settings())
+    if not model.weight:
+        return replace(positive, model=model, training=training)
+
+    def fit_mf() -> FactorScorer:
+        rival = MF(bayesian=False) if np.ptp(data.matrix.data) else WMF()  # equal ratings say nothing
+        return fit_gaussian(
+            rival.resolve(data), data, Run(None, 1, None, 0, None, run.tolerance, {}, run.seed, False)
+        ).scorer
+
+    documents = negative_documents(model, data.matrix, fit_mf, np.random.default_rng(run.seed))
+    if not documents.nnz:
+        raise InputError(f"The sampler {model.sampler!r} finds no negative items in this data.")
+    run = replace(run, validation=None, chains=len(training.stopped_by))
+    negative = fit_counts(model.half(), Interactions.from_sparse(documents), run)
+    lengths = [np.maximum(x.sum(axis=1), 1)[:, None] for x in (data.matrix, documents)]
+    against = negative.scorer.user_factors * (-np.float32(model.weight) * lengths[0] / lengths[1])
+    scorer = FactorScorer(
+        np.hstack([positive.scorer.user_factors, against]),
+        np.hstack([positive.scorer.item_factors, negative.scorer.item_factors]),
+    )
+    assert positive.structure is not None
+    sides = positive.structure.sides | {
+        f"negative_{site}": side for site, side in positive.structure.sides.items()
+    }
+    posterior = positive.posterior | {f"negative_{site}": q for site, q in negative.posterior.items()}
+    return replace(
+        wrap(model, data, scorer, posterior, training), structure=replace(positive.structure, sides=sides)
+    )
+
+
+def wrap(model: Model, data: Interactions, scorer: Any, posterior: Posterior, training: Training) -> Fit:
+    return Fit(data.users, data.items, data.matrix, scorer, posterior, training, None, data.titles, model)
+
+
+def _iterate(
+    model: Model, engine: Any, scorer_of: Callable[[Posterior], Any], data: Interactions, run: Run
+) -> tuple[Posterior, Training]:
+    validate = None
+    if run.validation is not None:
+        check_interactions(run.validation)
+        held_out = HeldOut.align(run.validation, data.users, data.items, pattern(data.matrix))
+        validate = lambda q: validation_score(scorer_of(q), held_out, model.predicts_ratings)  # noqa: E731
+    rngs, stopping = (
+        np.random.default_rng(run.seed).spawn(run.chains or 1),
+        Stopping(run.steps, run.tolerance, validate),
+    )
+    posterior, elbo, stopped_by = run_chains(engine, rngs, stopping, run.progress)
+    updates = getattr(engine, "updates", {})
+    return posterior, Training(
+        model.name, model.settings(), str(run.method), run.seed, run.dropout, elbo, stopped_by, updates
+    )
+
+
+def _default_chains(data: Interactions) -> int:
+    work = data.matrix.nnz + _ROW_WORK * (data.n_users + data.n_items)
+    return max(1, min(_MOST_DEFAULT_CHAINS, _DEFAULT_WORK // work))

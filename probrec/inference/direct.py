@@ -1,0 +1,86 @@
+"""The models that are computed in one go: popularity, EASE and the nearest neighbours."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.linalg import lapack
+
+from probrec.errors import InputError, NumericalError
+from probrec.memory import check_memory
+from probrec.models import EASE, Popular, UserKNN
+from probrec.serving.host_scorers import NeighbourScorer, ProductScorer
+from probrec.serving.scorers import FactorScorer
+from probrec.sparse.similarity import as_ones, row_blocks, similarities
+
+MOST_EASE_ROWS = 50_000
+_FOR_LISTS: dict[str, Any] = {"neighbours": 100, "similarity": "cosine", "shrinkage": 0.0}
+_FOR_RATINGS: dict[str, Any] = {"neighbours": 40, "similarity": "pearson", "shrinkage": 25.0}
+
+
+def direct_scorer(model: Any, values: sp.csr_array) -> Any:
+    used = as_ones(values)
+    if isinstance(model, Popular):
+        return FactorScorer(
+            np.ones((used.shape[0], 1), np.float32), used.sum(axis=0)[:, None] / np.float32(used.shape[0])
+        )
+    if isinstance(model, EASE):
+        return _ease(used, model.regularization)
+    chosen = {name: x for name, x in model.settings().items() if x is not None}
+    by_user, for_lists = isinstance(model, UserKNN), _FOR_LISTS | chosen
+    rows = used if for_lists["similarity"] == "cosine" else values
+    weights = _nearest(rows if by_user else rows.T.tocsr(), **for_lists)
+    lists = ProductScorer(weights, used) if by_user else ProductScorer(used, weights)
+    if values.data.min() == values.data.max():
+        return lists
+    return NeighbourScorer(lists, values, by_user, **_FOR_RATINGS | chosen)
+
+
+def _nearest(matrix: sp.csr_array, neighbours: int, similarity: str, shrinkage: float) -> sp.csr_array:
+    """Each row's largest positive similarities."""
+    parts, count = [], min(neighbours, matrix.shape[0])
+    for _, found in similarities(matrix, similarity, shrinkage):
+        best = np.argpartition(-found, count - 1)[:, :count]
+        kept = np.maximum(np.take_along_axis(found, best, 1), 0)
+        parts.append(
+            sp.csr_array((kept.ravel(), best.ravel(), np.arange(len(best) + 1) * count), found.shape)
+        )
+        parts[-1].eliminate_zeros()
+    return sp.vstack(parts, format="csr")
+
+
+def _ease(used: sp.csr_array, ridge: Any) -> ProductScorer:
+    """With P = (XᵀX + λ)⁻¹, the scores are X − X P / diag P. With fewer users, X P = (XXᵀ + λ)⁻¹ X."""
+    size, by_item = min(used.shape), used.T.tocsr()
+    what, instead = f"ease on {used.shape[0]:,} users and {used.shape[1]:,} items", "Use wmf or item-knn."
+    check_memory(8 * size**2, what, instead)  # saving takes a copy
+    if size > MOST_EASE_ROWS:
+        raise InputError(f"{what} is past its limit of {MOST_EASE_ROWS:,} on the smaller side. {instead}")
+    if used.shape[1] == size:
+        weights = _ridge_inverse(by_item, used, ridge)
+        weights /= -weights.diagonal().copy()
+        np.fill_diagonal(weights, 0)
+        return ProductScorer(used, weights)
+    inverse = _ridge_inverse(used, by_item, ridge)
+    blocks = (by_item[block] for block in row_blocks(np.arange(used.shape[1]), size))
+    diagonal = (
+        1 - np.concatenate([rows.multiply(rows @ inverse).sum(axis=1) for rows in blocks])
+    ) / np.float32(ridge)
+    return ProductScorer(inverse, used.multiply(-1 / diagonal).tocsr(), used)
+
+
+def _ridge_inverse(rows: sp.csr_array, transposed: sp.csr_array, ridge: float) -> np.ndarray:
+    """(rows rowsᵀ + ridge)⁻¹, in the memory of one such matrix."""
+    size = rows.shape[0]
+    matrix, blocks = np.empty((size, size), np.float32), row_blocks(np.arange(size), size)
+    for block in blocks:
+        matrix[block] = (rows[block] @ transposed).toarray()
+    matrix[np.diag_indices(size)] += ridge
+    root, failed = lapack.spotrf(matrix.T, overwrite_a=True)
+    if failed:
+        raise NumericalError(f"A regularization of {ridge:g} is too small for float32. Raise it.")
+    lower = lapack.spotri(root, overwrite_c=True)[0].T
+    for block in blocks:
+        start, stop = block[0], block[-1] + 1
+        lower[start:stop, start:] += np.tril(lower[start:, start:stop], -1).T
+    return lower
