@@ -15,6 +15,9 @@ NAMES = (
     "calibration",
     "text",
     "topics",
+    "rivals",
+    "ratings",
+    "auto",
 )
 
 if __name__ == "__main__":

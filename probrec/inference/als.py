@@ -9,16 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from probrec.data.interactions import Interactions
-from probrec.inference.loop import repeat
 from probrec.inference.posterior import Point, Posterior
 from probrec.models.wmf import WMF, gram, used_term
 from probrec.serving.scorers import FactorScorer
 from probrec.sparse.compiler import column_sums, jit
-from probrec.sparse.counts import SparseCounts
 from probrec.sparse.kernel import sparse_pass
-from probrec.sparse.tiles import Tiles
+from probrec.sparse.tiles import Tiles, of_one_shape
 
-_GRADIENT_STEPS = 2
+_SLACK = 15  # the lists stop improving long before the objective does
+_CHEAP_PADDING = 1_000_000
 Factors = tuple[jax.Array, jax.Array]
 
 
@@ -33,17 +32,13 @@ class PointFactors:
         self.constant = numbers * math.log(model.regularization / (2 * math.pi)) / 2
         self.objective_size = data.matrix.nnz
 
-    def noise(self, rng: np.random.Generator, scale: float) -> Factors:
+    def noise(self, rng: np.random.Generator, scale: float) -> list[np.ndarray]:
         shapes = ((rows, self.model.factors) for rows in self.data.matrix.shape)
-        return jax.device_put(
-            tuple((rng.random(shape, np.float32) - np.float32(0.5)) * np.float32(scale) for shape in shapes)
-        )
+        return [(rng.random(shape, np.float32) - np.float32(0.5)) * np.float32(scale) for shape in shapes]
 
     def posterior(self, state: Any) -> Posterior:
-        return {
-            site: Point(np.array(x)[None])
-            for site, x in zip(("user_factors", "item_factors"), state, strict=False)
-        }
+        sides = zip(("user_factors", "item_factors"), state, self.data.matrix.shape, strict=False)
+        return {site: Point(np.array(x)[None, :rows]) for site, x, rows in sides}
 
     def scorer(self, posterior: Posterior) -> FactorScorer:
         return FactorScorer.average(posterior["user_factors"].mean, posterior["item_factors"].mean)
@@ -54,47 +49,61 @@ class WMFAscent(PointFactors):
 
     def __init__(self, model: WMF, data: Interactions) -> None:
         super().__init__(model, data)
+        self.objective_size = _SLACK * (data.matrix.nnz + self.model.confidence * data.total)
+        self._tiles, self._rows = (data.counts.by_user, data.counts.by_item), data.matrix.shape
+        (users, items), widths = self._rows, {tiles.values.shape[-1] for tiles in self._tiles}
+        if (
+            len(widths) == 1
+            and max(abs(users - items) * self.model.factors, data.matrix.nnz / 2) < _CHEAP_PADDING
+        ):
+            # A small fit is mostly compilation, and two sides of one shape share it.
+            self._tiles, self._rows = jax.device_put(of_one_shape(self._tiles)), (max(users, items),) * 2
 
     def init(self, rng: np.random.Generator) -> Factors:
-        return self.noise(rng, 0.3)
+        sides = zip(self.noise(rng, 0.3), self._rows, strict=True)
+        return jax.device_put(tuple(np.pad(x, ((0, rows - len(x)), (0, 0))) for x, rows in sides))
 
-    def advance(self, state: Factors, steps: int) -> tuple[Factors, jax.Array]:
-        settings = float(self.model.confidence), float(self.model.regularization)
-        state, logs = _advance(state, steps, self.data.counts, *settings, _GRADIENT_STEPS)
-        return state, np.asarray(logs) + self.constant
+    def advance(self, state: Factors, steps: int) -> tuple[Factors, Any]:
+        (theta, beta), logs = state, []
+        settings = float(self.model.confidence), float(self.model.regularization), self.model.solver_steps
+        for _ in range(steps):
+            theta, log_joint = _improve(self._tiles[0], theta, beta, *settings)
+            beta = _improve(self._tiles[1], beta, theta, *settings)[0]
+            logs.append(log_joint)
+        return (theta, beta), np.array(logs, float) + self.constant
 
 
-def improve(
+@partial(jit, donate_argnames="own")
+def _improve(
     tiles: Tiles, own: jax.Array, other: jax.Array, confidence: float, precision: float, steps: int
 ) -> Factors:
     """Each row's ridge regression, preconditioned by that of a row of zeros. Also the log joint before it."""
-    times = partial(jnp.matmul, precision="highest")
-    curvature = gram(other) + precision * jnp.eye(other.shape[1])
-    inverse = jnp.linalg.inv(curvature)
-    pull, logs = sparse_pass(tiles, own, other, partial(used_term, confidence))
-    shrinking = times(own, curvature)
-
-    def step(_: int, carried: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
-        rows, uphill, direction, last_size = carried
-        scaled = times(uphill, inverse)
-        size = (uphill * scaled).sum(1, keepdims=True)
-        direction = scaled + size / last_size * direction
-        change = sparse_pass(tiles, direction, other, lambda counts, x: (x, confidence * counts * x))[0]
-        change += times(direction, curvature)
-        length = size / ((direction * change).sum(1, keepdims=True) + 1e-30)
-        return rows + length * direction, uphill - length * change, direction, size + 1e-30
-
-    start = own, pull - shrinking, jnp.zeros_like(own), jnp.ones((len(own), 1))
-    log_joint = (
-        column_sums(logs - (own * shrinking).sum(1) / 2) - precision * column_sums((other**2).sum(1)) / 2
+    times, identity = partial(jnp.matmul, precision="highest"), np.eye(other.shape[1], dtype=np.float32)
+    squares = gram(other)
+    curvature = squares + precision * identity
+    inverse = jax.scipy.linalg.cho_solve(
+        (jax.lax.linalg.cholesky(curvature, symmetrize_input=False), True), identity
     )
-    return jax.lax.fori_loop(0, steps, step, start)[0], log_joint
 
+    def step(number: int, carried: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        """Step 0 finds the gradient with the pass that later finds its changes, so one pass is compiled."""
+        (rows, uphill, direction, size, log_joint), is_first = carried, number == 0
 
-@partial(jit, donate_argnums=0)
-def _advance(state: Factors, steps: int, counts: SparseCounts, *settings: Any) -> tuple[Factors, jax.Array]:
-    def sweep(state: Factors) -> tuple[Factors, jax.Array]:
-        theta, log_joint = improve(counts.by_user, *state, *settings)
-        return (theta, improve(counts.by_item, state[1], theta, *settings)[0]), log_joint
+        def term(counts: jax.Array, scores: jax.Array) -> Factors:
+            logs, slopes = used_term(confidence, counts, scores)
+            return logs, jnp.where(is_first, slopes, -confidence * counts * scores)
 
-    return repeat(sweep, state, steps)
+        (pull, logs), shrinking = sparse_pass(tiles, direction, other, term), times(direction, curvature)
+        log_joint = jnp.where(is_first, logs - (direction * shrinking).sum(1) / 2, log_joint)
+        length = jnp.where(
+            is_first, 0, size / ((direction * (shrinking - pull)).sum(1, keepdims=True) + 1e-30)
+        )
+        uphill += (length + is_first) * (pull - shrinking)
+        scaled = times(uphill, inverse)
+        new_size = (uphill * scaled).sum(1, keepdims=True)
+        turned = scaled + jnp.where(is_first, 0, new_size / (size + 1e-30)) * direction
+        return rows + length * direction, uphill, turned, new_size, log_joint
+
+    start = own, jnp.zeros_like(own), own, jnp.ones((len(own), 1)), jnp.zeros(len(own))
+    rows, *_, log_joint = jax.lax.fori_loop(0, steps + 1, step, start)
+    return rows, column_sums(log_joint) - precision * jnp.trace(squares) / 2

@@ -33,9 +33,10 @@ class BPRAscent(PointFactors):
         self._unused = Unused.of(data.matrix)
 
     def init(self, rng: np.random.Generator) -> State:
-        factors = self.noise(rng, 0.1)
+        theta, beta = factors = jax.device_put(tuple(self.noise(rng, 0.1)))
         return State(
-            *factors,
+            theta,
+            beta,
             jax.jit(_OPTIMIZER.init)(factors),
             jax.device_put(rng.integers(2**32, size=2, dtype=np.uint32)),
         )

@@ -176,6 +176,22 @@ def _precision(key: jax.Array, count: Any, squares: jax.Array) -> jax.Array:
     return QuickGamma(1 + count / 2, 1 + jnp.maximum(squares, 0) / 2, validate_args=False).sample(key)
 
 
+def _turned_to(mean: Draw, draw: Draw, factors: int) -> Draw:
+    """The same ratings from factors rotated toward the mean, which their drift would otherwise erase."""
+    if not factors:
+        return draw
+    times = partial(jnp.matmul, precision="highest")
+    overlap = sum(
+        times(old.rows[:factors], new.rows[:factors].T) for old, new in zip(mean[:2], draw[:2], strict=True)
+    )
+    left, _, right = jnp.linalg.svd(overlap + 1e-6 * jnp.eye(factors))
+    users, items = (
+        side._replace(rows=side.rows.at[:factors].set(times(times(left, right), side.rows[:factors])))
+        for side in draw[:2]
+    )
+    return Draw(users, items, draw.noise_precision)
+
+
 def _log_normals(count: Any, squares: Any, precision: Any) -> jax.Array:
     return jnp.sum(count * jnp.log(precision / (2 * math.pi)) - precision * squares) / 2
 
@@ -209,9 +225,10 @@ def _advance(
             Draw(*sides, _precision(keys[4], count, squares + after)),
             1 / jnp.maximum(state.sweeps + 1, 1),
         )
-        mean = jax.tree.map(lambda m, x: m + share * (x - m), state.mean, draw)
+        turned = _turned_to(state.mean, draw, len(theta) - biases)
+        mean = jax.tree.map(lambda m, x: m + share * (x - m), state.mean, turned)
         variance = jax.tree.map(
-            lambda v, m, x: (1 - share) * (v + share * (x - m) ** 2), state.variance, state.mean, draw
+            lambda v, m, x: (1 - share) * (v + share * (x - m) ** 2), state.variance, state.mean, turned
         )
         return State(draw, mean, variance, state.sweeps + 1, keys[5]), log_joint
 

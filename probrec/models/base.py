@@ -53,6 +53,11 @@ def default_factors(data: Data) -> int:
     return min(math.ceil(1.25 * math.sqrt(data.effective_items)), _MOST_DEFAULT_FACTORS)
 
 
+def typical_length(data: Any) -> float:
+    """The geometric mean of the number of pairs a user and an item."""
+    return data.matrix.nnz / math.sqrt(data.n_users * data.n_items)
+
+
 def check_factors(factors: int | None) -> None:
     if factors is not None:
         check_count("factors", factors)

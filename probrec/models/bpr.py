@@ -7,7 +7,7 @@ import numpyro
 
 from probrec.data.interactions import Interactions
 from probrec.errors import check_count, check_positive
-from probrec.models.base import Data, Model, check_factors, default_factors
+from probrec.models.base import Data, Model, check_factors, default_factors, typical_length
 from probrec.models.wmf import normal_factors
 from probrec.sparse.pairs import Unused, preference_sum
 
@@ -22,6 +22,7 @@ class BPR(Model):
     Each used item i is one observation, averaged over the unused items j.
 
     Args:
+        regularization: By default the geometric mean of the pairs a user and an item, over 25.
         negatives: How many j are drawn for a user at each step. By default a quarter of the mean user's
             items, from 4 to 16.
     """
@@ -30,7 +31,7 @@ class BPR(Model):
     space: ClassVar = {"factors": (16, 128), "regularization": (0.1, 10.0)}
 
     factors: int | None = None
-    regularization: float = 1.0
+    regularization: float | None = None
     negatives: int | None = None
 
     def __call__(self, data: Interactions) -> None:
@@ -43,7 +44,13 @@ class BPR(Model):
     def resolve(self, data: Data) -> Self:
         assert isinstance(data, Interactions)
         usual = min(max(data.matrix.nnz // (16 * data.n_users), 1), 4) * 4
-        return replace(self, factors=self.factors or default_factors(data), negatives=self.negatives or usual)
+        precision = self.regularization or typical_length(data) / 25
+        return replace(
+            self,
+            regularization=precision,
+            factors=self.factors or default_factors(data),
+            negatives=self.negatives or usual,
+        )
 
     def __post_init__(self) -> None:
         check_factors(self.factors)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 from probrec.errors import check_choice, check_count, check_non_negative, check_positive
-from probrec.models.base import Data, Model
+from probrec.models.base import Data, Model, typical_length
 from probrec.sparse.similarity import SIMILARITIES
 
 
@@ -13,7 +13,7 @@ class EASE(Model):
     """A ridge regression of each item on all the others (Steck 2019). Strong, but needs dense memory.
 
     Args:
-        regularization: By default 4 × the geometric mean of the counts a user and an item.
+        regularization: By default 4 × the geometric mean of the pairs a user and an item.
     """
 
     name = "ease"
@@ -23,10 +23,7 @@ class EASE(Model):
     regularization: float | None = None
 
     def resolve(self, data: Data) -> Self:
-        pairs = getattr(data, "matrix").nnz  # noqa: B009
-        return replace(
-            self, regularization=self.regularization or 4 * pairs / (data.n_users * data.n_items) ** 0.5
-        )
+        return replace(self, regularization=self.regularization or 4 * typical_length(data))
 
     def __post_init__(self) -> None:
         self._check(check_positive, "regularization")

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from probrec.models.networks import Network
 
 WEIGHTS_SITE = "network$params"
-_STRENGTH = 20.0
+_FACTORS_A_COUNT = 6  # of the default strength, which makes the prior about as strong as HPF's
 _SMALLEST_SHARE = 1e-6
 
 
@@ -44,13 +44,13 @@ class PFEP(TextModel):
             for the normal prior or your own network.
         network: An NNX module on the encoder's vectors, or a function (width, factors, rngs=) that makes one.
         diagonal: One weight a factor. By default for the normal prior, if the encoder's width is `factors`.
-        strength: By default 20 counts for the Gamma prior, and 5 × the mean count an item for the normal.
+        strength: By default factors / 6 for the Gamma prior, and 5 × the mean count an item for the normal.
         ridge: The penalty on the squares of the network's weights.
         weight_steps: Steps of each update of the weights, by conjugate gradient or, for your network, Adam.
     """
 
     name = "pfep"
-    space: ClassVar = {"factors": (8, 256), "strength": (2.0, 200.0), "user_shape": (0.01, 1.0)}
+    space: ClassVar = {"factors": (8, 256), "strength": (1.0, 100.0), "user_shape": (0.01, 1.0)}
 
     factors: int | None = None
     encoder: Any = field(default=None, compare=False)
@@ -90,7 +90,9 @@ class PFEP(TextModel):
 
     def without_text(self) -> HPF:
         """The HPF whose item factors have the same prior mean and total shape."""
-        shape = self.item_shape + (self.strength or _STRENGTH) / (self.factors or 1)
+        assert self.strength is not None
+        assert self.factors is not None
+        shape = self.item_shape + self.strength / self.factors
         rates = {"mean_user_rate": self.mean_user_rate, "mean_item_rate": self.mean_item_rate}
         return HPF(self.factors, user_shape=self.user_shape, item_shape=shape, **rates)  # type: ignore[arg-type]
 
@@ -129,12 +131,13 @@ class PFEP(TextModel):
         return ("user_factors", *("user_rate", "item_rate") * (self.prior == "gamma"))
 
     def resolve(self, data: Data) -> Self:
-        model = replace(self, factors=self.factors or default_factors(data))
+        model = replace(self, factors=(factors := self.factors or default_factors(data)))
         if self.prior == "normal":
             return model._scaled_to(data)
+        model = replace(model, strength=self.strength or factors / _FACTORS_A_COUNT)
         hpf = model.without_text().resolve(data)
         rates: Any = {"mean_user_rate": hpf.mean_user_rate, "mean_item_rate": hpf.mean_item_rate}
-        return replace(model, strength=self.strength or _STRENGTH, **rates)
+        return replace(model, **rates)
 
     def settings(self) -> dict[str, Any]:
         def label(x: Any) -> str | None:

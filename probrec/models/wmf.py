@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
-from probrec.errors import check_non_negative, check_positive
+from probrec.errors import check_count, check_non_negative, check_positive
 from probrec.models.base import Data, Model, check_factors, default_factors
 from probrec.sparse.sums import term_sums
 
@@ -25,6 +25,7 @@ class WMF(Model):
 
     Args:
         confidence: By default such that the non-zeros gain 5% of the weight of all pairs.
+        solver_steps: Of conjugate gradient, for each side in each sweep.
     """
 
     name = "wmf"
@@ -33,6 +34,7 @@ class WMF(Model):
     factors: int | None = None
     regularization: float = 30.0
     confidence: float | None = None
+    solver_steps: int = 2
 
     def __call__(self, data: Data) -> None:
         model = self.resolve(data)
@@ -48,10 +50,11 @@ class WMF(Model):
     def __post_init__(self) -> None:
         check_factors(self.factors)
         self._check(check_positive, "regularization")
+        self._check(check_count, "solver_steps")
         self._check(check_non_negative, "confidence")
 
 
-def normal_factors(data: Data, factors: Any, precision: float) -> tuple[jax.Array, jax.Array]:
+def normal_factors(data: Data, factors: Any, precision: Any) -> tuple[jax.Array, jax.Array]:
     prior = dist.Normal(0.0, precision**-0.5).expand([factors]).to_event(1)
     with numpyro.plate("user", data.n_users):
         theta = numpyro.sample("user_factors", prior)

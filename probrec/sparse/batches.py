@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from probrec.sparse.counts import ModelData, SparseCounts
+from probrec.sparse.tiles import of_one_shape
 
 
 class Batches(NamedTuple):
@@ -25,7 +26,8 @@ def user_batches(matrix: sp.csr_array, whole: ModelData, most_users: int) -> Bat
     order = np.argsort(-np.diff(matrix.indptr), kind="stable")
     rows = np.pad(order, (0, count * size - n_users), constant_values=n_users).reshape(size, count).T
     with_blank = sp.vstack([matrix, sp.csr_array((1, n_items), dtype=matrix.dtype)], format="csr")
-    counts = jax.tree.map(_stack, *(SparseCounts.from_scipy(with_blank[batch]) for batch in rows))
+    layouts = of_one_shape([SparseCounts.from_scipy(with_blank[batch]) for batch in rows])
+    counts = jax.tree.map(lambda *arrays: np.stack(arrays), *layouts)
     data = replace(
         whole,
         counts=counts,
@@ -35,9 +37,3 @@ def user_batches(matrix: sp.csr_array, whole: ModelData, most_users: int) -> Bat
         text=None,
     )
     return jax.device_put(Batches(data, np.float32(count) * (rows < n_users)))
-
-
-def _stack(*arrays: jax.Array) -> np.ndarray:
-    """Tiles padded with zeros hold the same matrix."""
-    shape = np.max([x.shape for x in arrays], axis=0)
-    return np.stack([np.pad(x, [(0, gap) for gap in shape - x.shape]) for x in arrays])

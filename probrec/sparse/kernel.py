@@ -92,7 +92,9 @@ def _pad_factors(x: jax.Array) -> jax.Array:
 
 
 def _take(x: jax.Array, rows: jax.Array) -> jax.Array:
-    return x.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    """x[rows], which would take several times as long to trace."""
+    axes = jax.lax.GatherDimensionNumbers((rows.ndim,), (0,), (0,))
+    return jax.lax.gather(x, jax.lax.expand_dims(rows, [-1]), axes, (1, x.shape[1]), mode="promise_in_bounds")
 
 
 def _add(x: jax.Array, rows: jax.Array, terms: jax.Array | int) -> jax.Array:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import jax
 import numpy as np
@@ -56,6 +57,15 @@ def _stack_panels(matrix: sp.csr_array, transposed: sp.csr_array) -> sp.csr_arra
         part = transposed[start:stop].T.tocsr()
         parts.append(sp.csr_array((part.data, part.indices + int(start), part.indptr), matrix.shape))
     return sp.vstack(parts, format="csr")
+
+
+def of_one_shape(layouts: Any) -> Any:
+    """Each array padded with zeros to the size of its like in the others. Tiles then hold the same matrix."""
+    shapes = jax.tree.map(lambda *arrays: np.max([x.shape for x in arrays], axis=0), *layouts)
+    return [
+        jax.tree.map(lambda x, shape: np.pad(x, [(0, gap) for gap in shape - x.shape]), one, shapes)
+        for one in layouts
+    ]
 
 
 def block_shape(tiles: int) -> tuple[int, int]:
