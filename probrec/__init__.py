@@ -29,6 +29,7 @@ _HOMES = {
     "run_experiment": "api.experiments",
     "sbc": "api.sbc",
     "start_params": "inference.svi",
+    "tune": "api.tuning",
     "split": "data.splits",
 }
 _SUBMODULES = {

@@ -9,6 +9,9 @@ import probrec as pr
 from probrec.testing import Contract
 
 CASES = {name: (model(), {}) for name, model in pr.models.MODELS.items()}
+CASES["auto"] = pr.models.Auto(members="ease,item-knn"), {}
+CASES["bias"] = pr.models.Bias(50), {}
+CASES["pmf"] = pr.models.MF(4, bayesian=False, biases=False, regularization=1), {}
 CASES["bernoulli"] = pr.models.HPF(likelihood="bernoulli"), {"chains": 2}
 CASES["function"] = partial(variants.conjugate, k=6), {"chains": 2}
 
@@ -17,7 +20,7 @@ CASES["function"] = partial(variants.conjugate, k=6), {"chains": 2}
 def test_the_contract(case):
     class Suite(Contract):
         model, options = CASES[case]
-        personal = case != "popular"
+        personal = case not in ("popular", "bias")
 
     Suite.check()
 

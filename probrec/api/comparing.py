@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from probrec.api.evaluating import check_k
 from probrec.api.fitting import as_model, fit
+from probrec.api.result import Fit
 from probrec.data.interactions import Interactions, check_interactions
 from probrec.data.splits import Split, kfold, split
 from probrec.errors import InputError, check_choice, check_count
@@ -96,9 +97,9 @@ def compare(
     for length in lengths:
         check_k(length)
     for name in metrics:
-        check_choice("metric", name, RANKING)
+        check_choice("metric", name, [*RANKING, "auc", "mae", "rmse"])
 
-    sums: dict[tuple[str, str, str, int], np.ndarray] = {}  # by user: the sum over splits, and their number
+    sums: dict[tuple[str, str, str, int], Any] = {}  # over the splits, of what `_by_user` gives
     seconds: dict[str, list[float]] = {label: [] for label in entries}
     runs = (
         (s, parts, label)
@@ -119,13 +120,32 @@ def compare(
         whole = protocol.HeldOut.align(held, result.users, result.items, result.seen)
         groups = whole.by_group(result.observed) if by_group or by == "item" else {}
         for group, part in (groups if by == "item" else {"all": whole} | groups).items():
-            hits, users = protocol.list_hits(result.device_scorer, part, max(lengths))[1], part.users
-            for name in metrics:
-                for length in lengths:
-                    total = sums.setdefault((label, group, name, length), np.zeros((2, data.n_users)))
-                    total[0, users] += RANKING[name](hits[:, :length], part.relevant[users])
-                    total[1, users] += 1
+            for name, length, figures in _by_user(result, part, metrics, lengths):
+                sums[label, group, name, length] = sums.get((label, group, name, length), 0) + figures
     return Comparison(pd.DataFrame(_rows(sums, seconds)))
+
+
+def _by_user(
+    result: Fit, part: protocol.HeldOut, metrics: list[str], lengths: list[int]
+) -> Iterator[tuple[str, int, np.ndarray]]:
+    """For each metric and length (0 if it has none): each user's sum of figures, and their number."""
+
+    def tally(users: Any, figures: Any) -> np.ndarray:
+        return np.array([np.bincount(users, x, len(result.users)) for x in (figures, None)], float)
+
+    if RANKING.keys() & metrics:
+        hits = protocol.list_hits(result.device_scorer, part, max(lengths))[1]
+    for name in metrics:
+        if name in RANKING:
+            for k in lengths:
+                yield name, k, tally(part.users, RANKING[name](hits[:, :k], part.relevant[part.users]))
+        elif name == "auc":
+            yield name, 0, tally(*protocol.user_aucs(result.device_scorer, part))
+        else:
+            pairs = part.values.tocoo()
+            kept = slice(None) if part.allowed is None else part.allowed[pairs.col]
+            errors = np.abs(result.scorer.predict(pairs.row[kept], pairs.col[kept]) - pairs.data[kept])
+            yield name, 0, tally(pairs.row[kept], errors ** (2 if name == "rmse" else 1))
 
 
 def picture_format(path: FilePath) -> str:
@@ -135,7 +155,11 @@ def picture_format(path: FilePath) -> str:
 
 def _keys(scores: pd.DataFrame) -> pd.Series:
     """As `evaluate` has them."""
-    return (scores["items"] + "/").replace("all/", "") + scores["metric"] + "@" + scores["k"].astype(str)
+    return (
+        (scores["items"] + "/").replace("all/", "")
+        + scores["metric"]
+        + ("@" + scores["k"].astype(str)).replace("@0", "")
+    )
 
 
 def _labelled(models: Mapping[str, Any] | Iterable[Any]) -> dict[str, tuple[Any, dict[str, Any]]]:
@@ -174,15 +198,24 @@ def _rows(
 ) -> Iterator[dict[str, Any]]:
     """A user's scores in different splits are not independent, so each user is one draw, of a ratio."""
     for (label, group, metric, k), (total, count) in sums.items():
-        gains, count = (total - sums[next(iter(seconds)), group, metric, k][0])[count > 0], count[count > 0]
-        gain, users = gains.sum() / count.sum(), len(count)
-        error = np.sqrt(np.square(gains - gain * count).sum() * users / max(users - 1, 1)) / count.sum()
-        reach = stats.t.ppf((1 + _LEVEL) / 2, users - 1) * error
+        baseline, size, users = (
+            sums[next(iter(seconds)), group, metric, k][0],
+            count.sum(),
+            np.count_nonzero(count),
+        )
+        means = np.array([total.sum(), baseline.sum()]) / size
+        pulls = np.array([total, baseline]) - means[:, None] * count  # of each user on each mean
+        if metric == "rmse":
+            means = np.sqrt(means)
+            pulls /= 2 * means[:, None] + 1e-30
+        error = np.sqrt(np.square(pulls[0] - pulls[1]).sum() * users / max(users - 1, 1)) / size
+        gain, reach = means[0] - means[1], stats.t.ppf((1 + _LEVEL) / 2, users - 1) * error
         figures = {
-            "mean": total.sum() / count.sum(),
+            "mean": means[0],
             "gain": gain,
             "lower": gain - reach,
             "upper": gain + reach,
+            "users": users,
         }
         yield {
             "model": label,
@@ -190,6 +223,5 @@ def _rows(
             "metric": metric,
             "k": k,
             **figures,
-            "users": users,
             "seconds": np.mean(seconds[label]),
         }

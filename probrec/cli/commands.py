@@ -67,6 +67,24 @@ def fit(arguments: Namespace) -> None:
     _remark(f"Saved {arguments.output}.")
 
 
+def tune(arguments: Namespace) -> None:
+    _check_outputs(
+        [arguments.output] if arguments.output else [],
+        [arguments.data, arguments.validation, arguments.items],
+    )
+    model = pr.models.make_model(arguments.model, settings := _settings(arguments.set))
+    data = _read(arguments.data, arguments, items=arguments.items, text=arguments.text)
+    validation = None if arguments.validation is None else _read(arguments.validation, arguments)
+    space = {name: values for name, values in model.space.items() if name not in settings}
+    options = _pick(arguments, "chains", "seed")
+    found = pr.tune(model, data, validation, space=space, **_pick(arguments, "budget", "trials"), **options)
+    write_csv([found.trials.reset_index()], sys.stdout.buffer)
+    _remark(f"Best: {found.model}, with a validation {found.metric} of {found.score:.4f}.")
+    if arguments.output:
+        pr.fit(found.model, data, **options).save(arguments.output)
+        _remark(f"Saved {arguments.output}.")
+
+
 def recommend(arguments: Namespace) -> None:
     result = _load(arguments, arguments.candidates, arguments.exclude)
     users = arguments.users and result.users.cast(arguments.users)

@@ -53,10 +53,10 @@ def build_parser() -> ArgumentParser:
     fit.add_argument("-o", "--output", required=True, metavar="FILE", help="where to save the model")
     fit.add_argument("--model", default="hpf", metavar="NAME", help="see probrec models (default: hpf)")
     _add_list(fit, "--set", "NAME=VALUE", "the model's settings, such as factors=50")
-    fit.add_argument("--method", metavar="M", help="the engine: cavi, svi or nuts")
     fit.add_argument(
-        "--chains", type=int, metavar="N", help="starts to average (default: 8, fewer on large data)"
+        "--method", metavar="M", help="the engine of a Poisson or topic model: cavi, svi or nuts"
     )
+    fit.add_argument("--chains", type=int, metavar="N", help="starts to average (default: by model and data)")
     fit.add_argument("--steps", type=int, metavar="N", help="(default: until convergence)")
     fit.add_argument(
         "--dropout", type=float, default=0.0, metavar="P", help="the share of rows that a step omits"
@@ -67,6 +67,19 @@ def build_parser() -> ArgumentParser:
     _add_reading(fit)
     _add_item_table(fit)
     _add_encoder(fit)
+
+    tune = command("tune", "Search a model's settings on a validation part, and print each trial.")
+    tune.add_argument("data", metavar="DATA", help="a CSV, TSV, :: or Parquet file")
+    tune.add_argument("--model", required=True, metavar="NAME", help="see probrec models")
+    _add_list(tune, "--set", "NAME=VALUE", "settings to keep fixed")
+    tune.add_argument("--budget", type=float, default=60, metavar="SECONDS", help="(default: 60)")
+    tune.add_argument("--trials", type=int, default=100, metavar="N", help="the most to run (default: 100)")
+    tune.add_argument("--validation", metavar="FILE", help="held-out rows (default: 15%% of DATA)")
+    tune.add_argument("--chains", type=int, metavar="N")
+    tune.add_argument("--seed", type=int, default=0, metavar="N")
+    tune.add_argument("-o", "--output", metavar="FILE", help="refit the best settings, and save that model")
+    _add_reading(tune)
+    _add_item_table(tune)
 
     add = command("add-items", "Let a text model score more items, with no refit.", uses_model=True)
     add.add_argument("items", metavar="ITEMS", help="a table of items and their text")

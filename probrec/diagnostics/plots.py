@@ -1,6 +1,7 @@
 """The figures of the report and of a comparison."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -53,25 +54,25 @@ def activity(observed: sp.csr_array, copies: Sequence[sp.csr_array]) -> Figure:
 
 
 def comparison(scores: pd.DataFrame) -> Figure:
-    """Curves over the lists' length if it varies, and otherwise bars with the intervals of the gains."""
-    metrics, curves = scores.groupby(["items", "metric"], sort=False), scores["k"].nunique() > 1
-    titles = [f"{metric}, {items} items" for items, metric in metrics.indices]
-    figure = panels(
-        *(("k", x) if curves else (f"{x}, k = {scores['k'].iloc[0]}", "") for x in titles),
-        ("seconds a fit", ""),
-    )
+    """Curves over the lists' length where it varies, and otherwise bars with the intervals of the gains."""
+    metrics = dict(iter(scores.groupby(["items", "metric"], sort=False)))
     seconds = scores.groupby("model", sort=False)["seconds"].first()
-    places, colours = np.arange(len(seconds)), [f"C{n}" for n in range(len(seconds))]
-    for axes, key in zip(figure.axes, metrics.indices, strict=False):
-        rows = metrics.get_group(key)
-        if curves:
-            axes.plot(rows.pivot(index="k", columns="model", values="mean")[seconds.index], ".-")
-        else:
-            axes.barh(places, rows["mean"], xerr=rows["upper"] - rows["gain"], color=colours)
-    figure.axes[-1].barh(places, seconds, color=colours)
-    for axes in figure.axes[-1:] if curves else figure.axes:
-        axes.set_yticks(places, seconds.index if curves or axes is figure.axes[0] else [], parse_math=False)
+    figure = panels(*[("", "")] * len(metrics), ("seconds a fit", ""))
+
+    def bars(axes: Any, values: pd.Series, reach: pd.Series | None = None) -> None:
+        places, is_first = np.arange(len(values)), not any(other.patches for other in figure.axes)
+        axes.barh(places, values, xerr=reach, color=[f"C{n}" for n in places])
+        axes.set_yticks(places, seconds.index if is_first else [], parse_math=False)
         axes.invert_yaxis()
+
+    for axes, ((items, metric), rows) in zip(figure.axes, metrics.items(), strict=False):
+        if len(rows) > len(seconds):
+            axes.plot(rows.pivot(index="k", columns="model", values="mean")[seconds.index], ".-")
+            axes.set(xlabel="k", ylabel=f"{metric}, {items} items")
+        else:
+            bars(axes, rows["mean"], rows["upper"] - rows["gain"])
+            axes.set(xlabel=f"{metric}@{rows['k'].iloc[0]}".removesuffix("@0") + f", {items} items")
+    bars(figure.axes[-1], seconds)
     return figure
 
 

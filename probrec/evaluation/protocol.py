@@ -111,18 +111,25 @@ def validation_score(scorer: Any, held_out: HeldOut, of_ratings: bool) -> float:
 
 
 def mean_auc(scorer: Scorer, held_out: HeldOut) -> float:
-    """Over users: findable items against those that are neither findable nor hidden."""
+    values = user_aucs(scorer, held_out)[1]
+    return float(np.mean(values)) if values else float("nan")
+
+
+def user_aucs(scorer: Scorer, held_out: HeldOut) -> tuple[list[int], list[float]]:
+    """The users who have one, and theirs: findable items against those neither findable nor hidden."""
     users = np.flatnonzero(np.diff(held_out.findable.indptr))
     block = max(1, min(len(users), _SCORES_A_BLOCK // scorer.shape[1]))
-    values = []
+    scored, values = [], []
     for start in range(0, len(users), block):
         chunk = users[start : start + block]
         scores = score_block(scorer, np.resize(chunk, block))
         positive = held_out.findable[chunk].toarray()
         negative = ~(positive | held_out.hidden[chunk].toarray())
+        negative &= True if held_out.allowed is None else held_out.allowed
         for row in np.flatnonzero(negative.any(axis=1)):
+            scored.append(chunk[row])
             values.append(metrics.auc(scores[row][positive[row]], scores[row][negative[row]]))
-    return float(np.mean(values)) if values else float("nan")
+    return scored, values
 
 
 def errors(scorer: FactorScorer, held_out: HeldOut) -> dict[str, float]:
