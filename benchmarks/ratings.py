@@ -1,5 +1,8 @@
 """Rating models beside their peers, each in a new process: seconds to fit and predict, and RMSE."""
 
+import io
+from contextlib import redirect_stderr
+
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
@@ -44,7 +47,10 @@ def myfm(train, test, rank):
         return sp.hstack([next(eyes)[part.user_index], next(eyes)[part.item_index]], format="csr")
 
     model = myfm.MyFMRegressor(rank=rank, random_seed=1)
-    model.fit(one_hot(train), train.values.astype(float), n_iter=100, group_shapes=list(train.matrix.shape))
+    with redirect_stderr(io.StringIO()):  # its progress bar
+        model.fit(
+            one_hot(train), train.values.astype(float), n_iter=100, group_shapes=list(train.matrix.shape)
+        )
     return model.predict(one_hot(test)).clip(train.values.min(), train.values.max())
 
 

@@ -28,13 +28,10 @@ def planted(ratings: bool = False) -> tuple[Interactions, Interactions]:
     users, items = [f"u{n}" for n in range(_USERS)], [f"i{n}" for n in range(_ITEMS)]
     kinds = ("red wine", "green tea", "blue cheese", "brown bread")
     titles = {item: f"{kinds[n % _GROUPS]} {n}" for n, item in enumerate(items)}
-    return pr.split(
-        Interactions.from_sparse(
-            sp.csr_array(used * (2 + 2 * liked + rng.integers(2, size=used.shape)) if ratings else used),
-            users=users,
-            items=items,
-        ).with_items(titles)
-    )
+    values = used * (2 + 2 * liked + rng.integers(2, size=used.shape)) if ratings else used
+    feedback = "ratings" if ratings else "counts"
+    data = Interactions.from_sparse(sp.csr_array(values), users=users, items=items, feedback=feedback)
+    return pr.split(data.with_items(titles))
 
 
 class Contract:

@@ -68,7 +68,7 @@ def test_auto_keeps_to_its_budget_and_says_what_it_chose(shop, clock):
 
 def test_auto_on_ratings_both_ranks_and_predicts(clock, tmp_path):
     train, test = planted(ratings=True)
-    pr.fit(Auto(10, "ease,mf"), train).save(tmp_path / "model")
+    pr.fit(Auto(6, "mf,ease"), train).save(tmp_path / "model")
     assert pr.evaluate(pr.load(tmp_path / "model"), test)["rmse"] < 0.6
 
 

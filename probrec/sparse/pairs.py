@@ -55,7 +55,7 @@ def _forward(
     counts: SparseCounts, negatives: jax.Array, theta: jax.Array, beta: jax.Array
 ) -> tuple[Any, Any]:
     width = negatives.shape[1]
-    rivals = beta.at[negatives].get(mode="clip")
+    rivals = jnp.take(beta, negatives, 0, mode="clip")
     rival_odds = jnp.where(negatives < len(beta), _odds((rivals * theta[:, None]).sum(-1)), 0)
 
     def by_user(block: Tiles, scores: jax.Array) -> tuple[jax.Array, Any]:
