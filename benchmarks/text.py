@@ -21,6 +21,6 @@ def main():
     models = {"hpf": HPF(), "pfep": PFEP(), "shuffled": (PFEP(), {"shuffle_text": True}), "ctmp": CTMP()}
     for name in ("ml-100k", "ml-1m", "citeulike-a", "citeulike-t"):
         found = pr.compare(
-            models, pr.datasets.load(name).binary(), seeds=SEEDS, metrics="ndcg", by_group=True
+            models, pr.datasets.load(name).binary(), seeds=(4, 5, 6), metrics="ndcg", by_group=True
         )
         print(name, found, sep="\n")

@@ -16,6 +16,7 @@ from scipy import special
 
 import probrec as pr
 from probrec.inference import negatives
+from probrec.inference.als import OVERSHOOT
 from probrec.inference.engines import choose_engine, gaussian_engine
 from probrec.models import BPR, EASE, LDA, MF, PLSA, WMF, Bias, ItemKNN, NegLDA, UserKNN
 from probrec.sparse import pairs, similarity
@@ -135,7 +136,9 @@ def test_wmf_solves_each_rows_ridge_regression(small):
         np.linalg.solve(beta.T * (1 + 2 * row) @ beta + 0.5 * np.eye(3), beta.T * (1 + 2 * row) @ (row > 0))
         for row in counts
     ]
-    np.testing.assert_allclose(points(engine.posterior(state))["user_factors"], solved, atol=1e-4)
+    np.testing.assert_allclose(
+        points(engine.posterior(state))["user_factors"], theta + OVERSHOOT * (solved - theta), atol=1e-4
+    )
 
 
 def test_bpr_draws_unused_items_evenly_and_has_the_dense_gradient(small):

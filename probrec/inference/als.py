@@ -17,6 +17,7 @@ from probrec.sparse.kernel import sparse_pass
 from probrec.sparse.tiles import Tiles, of_one_shape
 
 _SLACK = 15  # the lists stop improving long before the objective does
+OVERSHOOT = 1.3  # of each solve. Any value below 2 still gains, and this one halves the sweeps
 _CHEAP_PADDING = 1_000_000
 Factors = tuple[jax.Array, jax.Array]
 
@@ -106,4 +107,4 @@ def _improve(
 
     start = own, jnp.zeros_like(own), own, jnp.ones((len(own), 1)), jnp.zeros(len(own))
     rows, *_, log_joint = jax.lax.fori_loop(0, steps + 1, step, start)
-    return rows, column_sums(log_joint) - precision * jnp.trace(squares) / 2
+    return own + OVERSHOOT * (rows - own), column_sums(log_joint) - precision * jnp.trace(squares) / 2

@@ -24,6 +24,7 @@ from probrec.sparse.compiler import column_sums, jit
 from probrec.sparse.counts import SparseCounts
 from probrec.sparse.kernel import product
 
+_SLACK = 20  # the lists stop improving long before the ELBO does
 _START_TOSSES = 20  # the LDA start counts for so many steps of OPE
 
 
@@ -49,7 +50,7 @@ class CTMPAscent:
         self.structure = Structure("user_factors", "item_factors", sides)
         self._settings = normal_items.Settings.of(self.model, dropout)
 
-        self.objective_size = 2 * (data.matrix.nnz + self._matrix.nnz)
+        self.objective_size = _SLACK * (data.matrix.nnz + self._matrix.nnz)
         self._constant = multinomial_constant(self._matrix) + data.n_items * log_normaliser(
             model.alpha, resolved.factors
         )

@@ -31,7 +31,7 @@ class CTMP(TextModel):
     All but the user factors are point estimates.
 
     Args:
-        strength: By default 5 × the mean count an item.
+        strength: By default 2 × the mean count an item.
         ope_steps: Steps a sweep for `item_topics`.
         warm_start: Whether those carry on from the last sweep's step size, or begin again as in the paper.
         exact_topics: The EM step for `topics`, and not the paper's, which is smoother and ranks better.

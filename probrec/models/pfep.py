@@ -44,7 +44,7 @@ class PFEP(TextModel):
             for the normal prior or your own network.
         network: An NNX module on the encoder's vectors, or a function (width, factors, rngs=) that makes one.
         diagonal: One weight a factor. By default for the normal prior, if the encoder's width is `factors`.
-        strength: By default factors / 6 for the Gamma prior, and 5 × the mean count an item for the normal.
+        strength: By default factors / 6 for the Gamma prior, and 2 × the mean count an item for the normal.
         ridge: The penalty on the squares of the network's weights.
         weight_steps: Steps of each update of the weights, by conjugate gradient or, for your network, Adam.
     """

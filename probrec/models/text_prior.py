@@ -17,7 +17,7 @@ from probrec.models.variant import Prior, WithPriors
 from probrec.sparse.counts import TextData
 
 POINT = {"point": True}
-_PRECISION_A_COUNT = 5.0
+_PRECISION_A_COUNT = 2.0
 
 
 class PositiveNormal(dist.Normal):
