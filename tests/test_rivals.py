@@ -262,11 +262,22 @@ def test_neighbours_equal_plain_loops(rated, model):
     np.testing.assert_allclose(found.T if model is UserKNN else found, known @ cosines, atol=1e-4)
 
 
-@pytest.mark.parametrize("model", [EASE(), WMF(4, 3.0), LDA(4), ItemKNN()])
+@pytest.mark.parametrize("model", [EASE(), WMF(4, 3.0), LDA(4), MF(4)])
 def test_similar_items_are_of_one_group(model):
-    assert {int(item[1:]) % 4 for item in pr.fit(model, planted()[0]).similar_items("i1", 5)["similar"]} == {
-        1
-    }
+    assert {
+        int(item[1:]) % 4
+        for item in pr.fit(model, planted(model.predicts_ratings)[0]).similar_items("i1", 5)["similar"]
+    } == {1}
+
+
+@pytest.mark.parametrize("model", [Bias(), ItemKNN()])
+def test_repeated_ratings_are_never_added(model):
+    data = pr.read(pd.DataFrame({"user": list("aaabb"), "item": list("xxyxy"), "value": [4, 4, 4, 3, 4]}))
+    fit = pr.fit(model, data)
+    assert fit.observed.max() == 4
+    assert pr.evaluate(fit, data, metrics="mae")["mae"] < 1
+    with pytest.raises(pr.InputError, match="every value is 1"):
+        pr.fit(MF(), data.binary())
 
 
 def test_options_that_do_not_apply_are_refused(small):

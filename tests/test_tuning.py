@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 
 import probrec as pr
 from probrec.api import auto, tuning
@@ -64,6 +65,11 @@ def test_auto_keeps_to_its_budget_and_says_what_it_chose(shop, clock):
     assert "× ease regularization=" in str(fit)
     alone, stacked = (pr.evaluate(f, shop[1])["ndcg@10"] for f in (pr.fit(EASE(), shop[0]), fit))
     assert stacked > 0.98 * alone
+
+
+def test_auto_leaves_out_what_would_overrun(clock):
+    wide = pr.Interactions.from_sparse(sp.random_array((20_000, 20_000), density=1e-4, rng=0))
+    assert "no time for ease" in str(pr.fit(Auto(60, ["popular", "ease"]), wide))
 
 
 def test_auto_on_ratings_both_ranks_and_predicts(clock, tmp_path):

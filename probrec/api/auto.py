@@ -16,6 +16,7 @@ from probrec.data.interactions import Interactions
 from probrec.errors import InputError
 from probrec.evaluation import stacking
 from probrec.evaluation.protocol import validation_score
+from probrec.inference.direct import rough_seconds
 from probrec.models import Auto, make_model
 from probrec.serving.host_scorers import StackScorer
 
@@ -23,7 +24,6 @@ from probrec.serving.host_scorers import StackScorer
 _FOR_LISTS = ("wmf", "ease", "popular", "item-knn", "user-knn", "hpf", "bpr")
 _FOR_RATINGS = ("mf", "bias", "item-knn")
 _MOST_TRIALS = 20
-_MOST_RATING_VALUES = 21
 _RATINGS_SHARE = 0.3  # of the budget
 _CHAINED = ("hpf", "pfep", "ctmp", "lda", "neglda", "plsa")
 _FIRST_FIT = 5  # a model's first fit, with its refit, may take so many times the first model's
@@ -34,38 +34,28 @@ _REFIT_COST = 1.3  # as a multiple of a fit without the validation part
 def fit_auto(model: Auto, data: Interactions, run: Run) -> Fit:
     run.refuse("auto", "method", "chains", "steps", "dropout", "validation")
     start = time.perf_counter()
-    names = [name.strip() for name in model.members.split(",")] if model.members else None
+    names = model.members.replace(",", " ").split() if isinstance(model.members, str) else model.members
     if names and "auto" in names:
         raise InputError("auto cannot be its own member.")
     for_lists = [make_model(name, {}) for name in names or [*_FOR_LISTS, *["pfep"] * _has_text(data)]]
+    for_ratings = [m for m in for_lists if m.predicts_ratings]
+    for_ratings = for_ratings if names else [make_model(name, {}) for name in _FOR_RATINGS]
     predictors: list[Any] = []
-    predictor_weights: list[float] = []
+    shares: list[float] = []
     notes = []
-    if _has_ratings(data):
-        for_ratings = (
-            [m for m in for_lists if m.predicts_ratings]
-            if names
-            else [make_model(n, {}) for n in _FOR_RATINGS]
-        )
-        if for_ratings:
-            predictors, predictor_weights, note = _stack(
-                for_ratings, data, True, start + _RATINGS_SHARE * model.budget, run
-            )
-            notes.append(f"ratings from {note}")
+    if for_ratings and data.feedback == "ratings" and np.ptp(data.values):
+        predictors, shares, note = _stack(for_ratings, data, True, start + _RATINGS_SHARE * model.budget, run)
+        notes.append(f"ratings from {note}")
+    for_lists = [m for m in for_lists if not m.predicts_ratings]
+    if not for_lists:
+        raise InputError("auto needs a member that makes lists, such as ease or wmf.")
     members, weights, note = _stack(for_lists, data.binary(), False, start + model.budget, run)
     training = Training(model.name, model.settings(), "stack", run.seed, notes=[f"lists from {note}", *notes])
-    return wrap(model, data, StackScorer(members, weights, predictors, predictor_weights), {}, training)
+    return wrap(model, data, StackScorer(members, weights, predictors, shares), {}, training)
 
 
 def _has_text(data: Interactions) -> bool:
     return data.titles is not None and bool((data.titles != "").any())
-
-
-def _has_ratings(data: Interactions) -> bool:
-    """Unlike counts, ratings have few values, of which the lowest is not the commonest."""
-    frequencies = np.unique(data.matrix.data, return_counts=True)[1]
-    looks_so = len(frequencies) <= _MOST_RATING_VALUES and frequencies.argmax() > 0
-    return len(frequencies) > 1 and (data.feedback == "ratings" or bool(looks_so))
 
 
 def _stack(
@@ -76,20 +66,16 @@ def _stack(
     searches.sort(key=lambda search: -search.best_score)
     scorers, held_out = [search.best.scorer for search in searches], searches[0].held_out
     weights = (stacking.rating_weights if of_ratings else stacking.ranking_weights)(scorers, held_out)
-    chosen, weights = (
-        [search for search, w in zip(searches, weights, strict=True) if w],
-        weights[weights != 0].tolist(),
-    )
+    chosen = [search for search, weight in zip(searches, weights, strict=True) if weight]
+    weights = weights[weights != 0].tolist()
     scorers = [search.best.scorer for search in chosen]
     score = validation_score(StackScorer(scorers, weights, scorers, weights), held_out, of_ratings)
 
     recipe = " + ".join(
         f"{weight:.2f} × {_label(search)}" for search, weight in zip(chosen, weights, strict=True)
     )
-    metric, alone = (
-        "RMSE" if of_ratings else "nDCG@10",
-        f"{searches[0].model.name} alone {abs(searches[0].best_score):.4f}",
-    )
+    metric = "RMSE" if of_ratings else "nDCG@10"
+    alone = f"{searches[0].model.name} alone {abs(searches[0].best_score):.4f}"
     note = f"{recipe.replace('+ -', '− ')} (validation {metric} {abs(score):.4f}, {alone}{''.join(left_out)})"
     return [fit(s.best_model, data, progress=False, **s.options).scorer for s in chosen], weights, note
 
@@ -111,7 +97,8 @@ def _search(
 
     with tqdm(desc="auto", unit="trial", leave=False, disable=not run.progress) as bar:
         for model in models:
-            if searches and not has_time(_FIRST_FIT * searches[0].rows[0]["seconds"]):
+            slow = (1 + _REFIT_COST) * rough_seconds(model, data.matrix)
+            if searches and not has_time(slow + _FIRST_FIT * searches[0].rows[0]["seconds"]):
                 left_out.append(f"; no time for {model.name}")
                 continue
             options = {"seed": run.seed} | ({"chains": 2} if model.name in _CHAINED else {})

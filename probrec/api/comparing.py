@@ -117,7 +117,9 @@ def compare(
         start = time.perf_counter()
         result = fit(model, train, **settings)
         seconds[label].append(time.perf_counter() - start)
-        whole = protocol.HeldOut.align(held, result.users, result.items, result.seen)
+        whole = protocol.HeldOut.align(
+            held.read_as(result.training.feedback), result.users, result.items, result.seen
+        )
         groups = whole.by_group(result.observed) if by_group or by == "item" else {}
         for group, part in (groups if by == "item" else {"all": whole} | groups).items():
             for name, length, figures in _by_user(result, part, metrics, lengths):

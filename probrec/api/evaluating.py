@@ -41,6 +41,7 @@ def evaluate(
         check_choice("metric", name, METRICS)
         if name not in known:
             raise InputError(f"{name} needs expected counts, which {fit.training.model} does not give.")
+    test = test.read_as(fit.training.feedback)
     held_out = protocol.HeldOut.align(test, fit.users, fit.items, fit.hidden(include_seen))
 
     scores: dict[str, float] = {}

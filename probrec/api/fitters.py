@@ -148,6 +148,7 @@ def fit_neglda(model: NegLDA, data: Interactions, run: Run) -> Fit:
 
 
 def wrap(model: Model, data: Interactions, scorer: Any, posterior: Posterior, training: Training) -> Fit:
+    training = replace(training, feedback=data.feedback)
     return Fit(data.users, data.items, data.matrix, scorer, posterior, training, None, data.titles, model)
 
 
@@ -157,7 +158,9 @@ def _iterate(
     validate = None
     if run.validation is not None:
         check_interactions(run.validation)
-        held_out = HeldOut.align(run.validation, data.users, data.items, pattern(data.matrix))
+        held_out = HeldOut.align(
+            run.validation.read_as(data.feedback), data.users, data.items, pattern(data.matrix)
+        )
         validate = lambda q: validation_score(scorer_of(q), held_out, model.predicts_ratings)  # noqa: E731
     rngs, stopping = (
         np.random.default_rng(run.seed).spawn(run.chains or 1),

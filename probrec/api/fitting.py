@@ -6,11 +6,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from probrec.api.fitters import Run, fit_counts, fit_directly, fit_gaussian, fit_neglda
 from probrec.api.result import Fit
 from probrec.data.interactions import Interactions, check_interactions
 from probrec.errors import InputError, check_count, check_positive, check_share
-from probrec.models import BPR, MF, PFEP, WMF, Auto, Bias, Model, NegLDA
+from probrec.models import BPR, MF, PFEP, WMF, Auto, Bias, ItemKNN, Model, NegLDA, UserKNN
 from probrec.models.variant import Variant
 
 
@@ -63,6 +65,13 @@ def fit(
         if not isinstance(model, PFEP):
             raise InputError(f"{model.name} takes no encoder. pfep does.")
         model = replace(model, encoder=encoder)
+    if model.predicts_ratings or (isinstance(model, Auto | ItemKNN | UserKNN) and data.looks_like_ratings):
+        data = data.read_as("ratings")  # a repeated rating must not be added to the first
+    if model.predicts_ratings and not np.ptp(data.values):
+        raise InputError(
+            f"{model.name} predicts ratings, but every value is {data.values[0]:g}. Name their column with value= (--value)."
+        )
+
     for_svi = {"batch_size": batch_size, "guide": guide, "optimizer": optimizer}
     for_svi = {name: value for name, value in for_svi.items() if value is not None}
     show = sys.stderr.isatty() if progress is None else progress

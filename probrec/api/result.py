@@ -134,17 +134,22 @@ class Fit(Diagnosing, ReadingText):
 
     @cached_property
     def _similarity(self) -> Scorer:
-        if self._factors and self.training.model not in ("popular", "bias"):
+        if self._factors:
             return jax.device_put(self._factors.similarity())
         used = as_ones(self.observed)
         unit = used.multiply(1 / np.sqrt(np.maximum(used.sum(axis=0), 1))).tocsr()
         return ProductScorer(unit.T.tocsr(), unit)
 
-    @property
+    @cached_property
     def _factors(self) -> FactorScorer | None:
-        if self.training.model == "neglda" and self.structure:
+        """The model's own, without the biases or negative topics that its scorer may add."""
+        if self.structure:
             return mean_scorer(self.posterior, self.structure)
-        return None if self.scorer.on_host else self.scorer
+        if "item_factors" in self.posterior:
+            return FactorScorer.average(
+                self.posterior["user_factors"].mean, self.posterior["item_factors"].mean
+            )
+        return None
 
     @property
     def has_intervals(self) -> bool:

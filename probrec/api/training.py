@@ -18,6 +18,7 @@ class Training:
     elbo: list[list[float]] = field(default_factory=list, repr=False)
     stopped_by: list[str] = field(default_factory=list)
     updates: dict[str, str] = field(default_factory=dict)
+    feedback: str = "counts"  # how repeated pairs were merged
     notes: list[str] = field(default_factory=list)  # on the items' text, or on what `auto` chose
 
     def __str__(self) -> str:

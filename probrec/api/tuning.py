@@ -120,6 +120,8 @@ def tune(
         raise InputError(
             f"There is nothing to tune in {list(space)}. {model.name} has the settings {list(vars(model))}."
         )
+    if model.predicts_ratings:
+        data, validation = data.read_as("ratings"), validation and validation.read_as("ratings")
     parts = validation_parts(data, seed) if validation is None else (data, validation)
     search = Search(model, parts, model.predicts_ratings, space, seed=seed, **options)
     for _ in tqdm(

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 FEEDBACK = ("counts", "ratings")
 LARGEST_VALUE = 1e12
+_MOST_RATING_VALUES = 21
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -147,6 +148,16 @@ class Interactions:
             times=None if self.times is None else self.times.iloc[rows].reset_index(drop=True),
             notes=(),
         )
+
+    def read_as(self, feedback: str) -> "Interactions":
+        """As ratings, if either it or `feedback` says so."""
+        return self if self.feedback in ("ratings", feedback) else replace(self, feedback=feedback)
+
+    @property
+    def looks_like_ratings(self) -> bool:
+        """Unlike counts, ratings have few values, of which the lowest is not the commonest."""
+        frequencies = np.unique(self.values[self.values > 0], return_counts=True)[1]
+        return 1 < len(frequencies) <= _MOST_RATING_VALUES and bool(frequencies.argmax())
 
     def without_unused_items(self) -> "Interactions":
         used = self.used_items

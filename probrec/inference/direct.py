@@ -8,10 +8,10 @@ from scipy.linalg import lapack
 
 from probrec.errors import InputError, NumericalError
 from probrec.memory import check_memory
-from probrec.models import EASE, Popular, UserKNN
+from probrec.models import EASE, ItemKNN, Popular, UserKNN
 from probrec.serving.host_scorers import NeighbourScorer, ProductScorer
 from probrec.serving.scorers import FactorScorer
-from probrec.sparse.similarity import as_ones, row_blocks, similarities
+from probrec.sparse.similarity import as_ones, overlap_cosines, row_blocks, similarities
 
 MOST_EASE_ROWS = 50_000
 _FOR_LISTS: dict[str, Any] = {"neighbours": 100, "similarity": "cosine", "shrinkage": 0.0}
@@ -28,24 +28,37 @@ def direct_scorer(model: Any, values: sp.csr_array) -> Any:
         return _ease(used, model.regularization)
     chosen = {name: x for name, x in model.settings().items() if x is not None}
     by_user, for_lists = isinstance(model, UserKNN), _FOR_LISTS | chosen
-    rows = used if for_lists["similarity"] == "cosine" else values
-    weights = _nearest(rows if by_user else rows.T.tocsr(), **for_lists)
+    weights = _nearest(values if by_user else values.T.tocsr(), **for_lists)
     lists = ProductScorer(weights, used) if by_user else ProductScorer(used, weights)
     if values.data.min() == values.data.max():
         return lists
     return NeighbourScorer(lists, values, by_user, **_FOR_RATINGS | chosen)
 
 
+def rough_seconds(model: Any, values: sp.csr_array) -> float:
+    """For those whose time grows faster than the data, on a core or two."""
+    if isinstance(model, EASE):
+        return min(values.shape) ** 3 / 5e10
+    if isinstance(model, ItemKNN | UserKNN):
+        shared = np.bincount(values.indices) if isinstance(model, UserKNN) else np.diff(values.indptr)
+        return float(np.square(shared, dtype=float).sum() / 1e8)
+    return 0.0
+
+
 def _nearest(matrix: sp.csr_array, neighbours: int, similarity: str, shrinkage: float) -> sp.csr_array:
     """Each row's largest positive similarities."""
-    parts, count = [], min(neighbours, matrix.shape[0])
-    for _, found in similarities(matrix, similarity, shrinkage):
-        best = np.argpartition(-found, count - 1)[:, :count]
-        kept = np.maximum(np.take_along_axis(found, best, 1), 0)
-        parts.append(
-            sp.csr_array((kept.ravel(), best.ravel(), np.arange(len(best) + 1) * count), found.shape)
-        )
-        parts[-1].eliminate_zeros()
+    if similarity == "cosine":
+        blocks = overlap_cosines(matrix, shrinkage)
+    else:
+        blocks = (sp.csr_array(found) for _, found in similarities(matrix, similarity, shrinkage))
+    parts = []
+    for block in blocks:
+        for row in np.flatnonzero(np.diff(block.indptr) > neighbours):
+            found = block.data[block.indptr[row] : block.indptr[row + 1]]
+            found[np.argpartition(found, -neighbours)[:-neighbours]] = 0
+        block.data = np.maximum(block.data, 0)
+        block.eliminate_zeros()
+        parts.append(block.copy())  # which frees the room of the zeros
     return sp.vstack(parts, format="csr")
 
 

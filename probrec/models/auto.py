@@ -12,14 +12,14 @@ class Auto(Model):
 
     Args:
         budget: Seconds, the refit included. A fit that has begun is finished.
-        members: Names, joined by commas, in place of the usual choice.
+        members: Names, in a list or joined by commas, in place of the usual choice.
     """
 
     name = "auto"
     is_iterative = False
 
     budget: float = 180.0
-    members: str | None = None
+    members: str | list[str] | None = None
 
     def __post_init__(self) -> None:
         self._check(check_positive, "budget")

@@ -68,5 +68,18 @@ def similarities(
         yield block, found
 
 
+def overlap_cosines(matrix: sp.csr_array, shrinkage: float) -> Iterator[sp.csr_array]:
+    """The cosines of 0/1 rows, in sparse blocks: the time follows the rows that overlap."""
+    ones, lengths = as_ones(matrix), np.sqrt(np.diff(matrix.indptr), dtype=np.float32)
+    transposed = ones.T.tocsr()
+    entries = np.cumsum(np.minimum(ones @ np.diff(transposed.indptr), len(lengths)))  # at most
+    for rows in np.split(np.arange(len(lengths)), np.flatnonzero(np.diff(entries // _ENTRIES_A_BLOCK)) + 1):
+        block = ones[rows] @ transposed
+        own = np.repeat(rows, np.diff(block.indptr))
+        block.data *= block.data / (block.data + np.float32(shrinkage)) * (own != block.indices)
+        block.data /= lengths[own] * lengths[block.indices]
+        yield block
+
+
 def _beyond_rounding(larger: np.ndarray, smaller: np.ndarray) -> np.ndarray:
     return (larger - smaller) * (larger - smaller > np.float32(1e-5) * larger)

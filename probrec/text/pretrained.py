@@ -87,7 +87,7 @@ def _find(source: str, names: Sequence[str]) -> Path:
         found = (path for name in names if (path := _download(source, name)))
     if path := next(found, None):
         return path
-    raise InputError(f"The encoder {source} has no {' or '.join(names)}.")
+    raise InputError(f"The encoder {source} has no {' or '.join(names)}, or cannot be reached.")
 
 
 def _download(source: str, name: str) -> Path | None:
