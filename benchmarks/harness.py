@@ -9,6 +9,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 
 import probrec as pr
@@ -61,9 +62,14 @@ def sweep_seconds(model, data):
     return median_seconds(advance, 5) / engine.window
 
 
+def distinct_pairs(name):
+    data = pr.datasets.load(name)
+    return data.select(~pd.Index(data.pair_keys()).duplicated(keep="last"))
+
+
 def public_split(name, seed=0):
     """Every pair counts 1, and a row trains with probability 0.8."""
-    return pr.split(pr.datasets.load(name).binary(), seed=seed)
+    return pr.split(distinct_pairs(name).binary(), seed=seed)
 
 
 def ndcg(fit, test):

@@ -8,13 +8,8 @@ import pandas as pd
 import scipy.sparse as sp
 
 import probrec as pr
-from benchmarks.harness import in_new_process, installed, timed
+from benchmarks.harness import distinct_pairs, in_new_process, installed, timed
 from probrec.models import MF, Bias, ItemKNN
-
-
-def parts(name):
-    data = pr.datasets.load(name)
-    return pr.split(data.select(~pd.Index(data.pair_keys()).duplicated(keep="last")))
 
 
 def ours(train, test, model):
@@ -55,7 +50,7 @@ def myfm(train, test, rank):
 
 
 def measure(name, contender, setting):
-    train, test = parts(name)
+    train, test = pr.split(distinct_pairs(name))
     seconds, predictions = timed(contender, train, test, setting)
     return seconds, pr.metrics.rmse(test.values, np.asarray(predictions))
 

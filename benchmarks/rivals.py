@@ -12,15 +12,15 @@ from probrec.models import BPR, EASE, LDA, WMF, ItemKNN
 from probrec.serving.host_scorers import ProductScorer
 
 
-def ours(name, model, options):
+def ours(name, seed, model, options):
     import optax  # noqa: F401  imports are not timed
 
     train, test = public_split(name)
-    seconds, fit = timed(pr.fit, model, train, seed=1, progress=False, **options)
+    seconds, fit = timed(pr.fit, model, train, seed=seed, progress=False, **options)
     return seconds, ndcg(fit, test)
 
 
-def implicit(name, kind, settings):
+def implicit(name, seed, kind, settings):
     import implicit
     from threadpoolctl import threadpool_limits
 
@@ -28,7 +28,7 @@ def implicit(name, kind, settings):
     kinds = {"als": implicit.als.AlternatingLeastSquares, "bpr": implicit.bpr.BayesianPersonalizedRanking}
     with warnings.catch_warnings(action="ignore"), threadpool_limits(1, "blas"):  # as it advises
         model = (
-            kinds[kind](random_state=1, **settings)
+            kinds[kind](random_state=seed, **settings)
             if kind in kinds
             else implicit.nearest_neighbours.CosineRecommender(**settings)
         )
@@ -39,11 +39,11 @@ def implicit(name, kind, settings):
     return seconds, ndcg(replace(pr.fit(pr.models.Popular(), train), scorer=scorer), test)
 
 
-def tomotopy(name, kind, settings):
+def tomotopy(name, seed, kind, settings):
     import tomotopy
 
     train, test = public_split(name)
-    model = tomotopy.LDAModel(seed=1, **settings)
+    model = tomotopy.LDAModel(seed=seed, **settings)
     for items in np.split(train.matrix.indices, train.matrix.indptr[1:-1]):
         model.add_doc(items.astype(str))
     with warnings.catch_warnings(action="ignore"):
@@ -55,7 +55,7 @@ def tomotopy(name, kind, settings):
     return seconds, ndcg_of_factors([doc.get_topic_dist() for doc in model.docs], topics, train, test)
 
 
-def numpy(name, kind, settings):
+def numpy(name, seed, kind, settings):
     train, test = public_split(name)
 
     def textbook():
@@ -74,7 +74,7 @@ CONTESTS = [
     ("ml-1m", WMF(64, 30, 0.5), {}, implicit, "als", {"factors": 64, "regularization": 30, "alpha": 1.5}),
     ("gowalla", WMF(64, 30, 29), {}, implicit, "als", {"factors": 64, "regularization": 30, "alpha": 30}),
     ("ml-1m", BPR(64), {}, implicit, "bpr", {"factors": 63}),  # it adds a column for biases
-    ("gowalla", BPR(64), {}, implicit, "bpr", {"factors": 63, "learning_rate": 0.05}),
+    ("gowalla", BPR(64), {}, implicit, "bpr", {"factors": 63}),
     ("ml-1m", ItemKNN(99), {}, implicit, "cosine", {"K": 100}),  # it counts an item among its neighbours
     ("ml-1m", EASE(1000), {}, numpy, "ease", {"ridge": 1000}),
 ]
@@ -82,12 +82,12 @@ CONTESTS = [
 
 def main():
     for name, model, options, peer, kind, settings in CONTESTS:
-        repeats = range(5 if model.name == "wmf" else 1)  # its times are short, and close
-        seconds, score = np.median([in_new_process(ours, name, model, options) for _ in repeats], axis=0)
+        seeds = range(1, 6 if model.name == "wmf" else 2)  # there the race is short and close
+        seconds, score = np.median([in_new_process(ours, name, s, model, options) for s in seeds], axis=0)
         line = f"{name:8} {model.name:9} {seconds:5.2f} s  {score:.4f}"
         if installed(peer.__name__):
             theirs, their_score = np.median(
-                [in_new_process(peer, name, kind, settings) for _ in repeats], axis=0
+                [in_new_process(peer, name, s, kind, settings) for s in seeds], axis=0
             )
             line += f"  | {peer.__name__:9} {theirs:6.2f} s ({theirs / seconds:.1f}×)  {their_score:.4f}"
         print(line, flush=True)

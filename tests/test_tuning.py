@@ -26,7 +26,7 @@ def clock(monkeypatch):
 
     for module in (tuning, auto):
         monkeypatch.setattr(module, "time", SimpleNamespace(perf_counter=lambda: clock.now))
-        monkeypatch.setattr(module, "fit", slow_fit)
+    monkeypatch.setattr(tuning, "fit", slow_fit)
     return clock
 
 
@@ -53,15 +53,14 @@ def test_a_stack_joins_what_helps_and_drops_noise(shop, shop_fit):
         for part in (slice(4), slice(4, 8))
     ]
     noise = FactorScorer(*(rng.standard_normal((size, 8), np.float32) for size in scorer.shape))
-    weights = stacking.ranking_weights(
-        [*halves, noise], HeldOut.align(shop[1], shop_fit.users, shop_fit.items, shop_fit.seen)
-    )
+    held_out = HeldOut.align(shop[1], shop_fit.users, shop_fit.items, shop_fit.seen)
+    weights = stacking.ranking_weights([([*halves, noise], held_out)])
     assert min(weights[:2]) > 0.3 > 0.1 > abs(weights[2])
 
 
 def test_auto_keeps_to_its_budget_and_says_what_it_chose(shop, clock):
-    fit = pr.fit(Auto(20, "ease,popular,user-knn"), shop[0])
-    assert 12 < clock.now <= 20
+    fit = pr.fit(Auto(40, "ease,popular,user-knn"), shop[0])
+    assert 25 < clock.now <= 40
     assert "× ease regularization=" in str(fit)
     alone, stacked = (pr.evaluate(f, shop[1])["ndcg@10"] for f in (pr.fit(EASE(), shop[0]), fit))
     assert stacked > 0.98 * alone

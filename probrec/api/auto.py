@@ -8,22 +8,23 @@ import numpy as np
 from tqdm import tqdm
 
 from probrec.api.fitters import Run, wrap
-from probrec.api.fitting import fit
 from probrec.api.result import Fit
 from probrec.api.training import Training
 from probrec.api.tuning import Search, validation_parts
 from probrec.data.interactions import Interactions
 from probrec.errors import InputError
 from probrec.evaluation import stacking
-from probrec.evaluation.protocol import validation_score
+from probrec.evaluation.protocol import HeldOut, validation_score
 from probrec.inference.direct import rough_seconds
 from probrec.models import Auto, make_model
 from probrec.serving.host_scorers import StackScorer
+from probrec.serving.ranking import pattern
 
 # The likeliest winners come first, as a short budget never reaches the rest.
 _FOR_LISTS = ("wmf", "ease", "popular", "item-knn", "user-knn", "hpf", "bpr")
 _FOR_RATINGS = ("mf", "bias", "item-knn")
 _MOST_TRIALS = 20
+_MOST_ROUNDS, _PAIRS_FOR_ONE_ROUND = 6, 400_000
 _RATINGS_SHARE = 0.3  # of the budget
 _CHAINED = ("hpf", "pfep", "ctmp", "lda", "neglda", "plsa")
 _FIRST_FIT = 5  # a model's first fit, with its refit, may take so many times the first model's
@@ -65,7 +66,13 @@ def _stack(
     searches, left_out = _search(models, data, of_ratings, deadline, run)
     searches.sort(key=lambda search: -search.best_score)
     scorers, held_out = [search.best.scorer for search in searches], searches[0].held_out
-    weights = (stacking.rating_weights if of_ratings else stacking.ranking_weights)(scorers, held_out)
+    rounds = [(scorers, held_out)]
+    for number in range(1, _rounds(data)):
+        if time.perf_counter() + 2 * _closing_seconds(searches) < deadline:
+            train, validation = validation_parts(data, run.seed + number)
+            others = HeldOut.align(validation, train.users, train.items, pattern(train.matrix))
+            rounds.append(([search.refit(train).scorer for search in searches], others))
+    weights = (stacking.rating_weights if of_ratings else stacking.ranking_weights)(rounds)
     chosen = [search for search, weight in zip(searches, weights, strict=True) if weight]
     weights = weights[weights != 0].tolist()
     scorers = [search.best.scorer for search in chosen]
@@ -77,7 +84,7 @@ def _stack(
     metric = "RMSE" if of_ratings else "nDCG@10"
     alone = f"{searches[0].model.name} alone {abs(searches[0].best_score):.4f}"
     note = f"{recipe.replace('+ -', '− ')} (validation {metric} {abs(score):.4f}, {alone}{''.join(left_out)})"
-    return [fit(s.best_model, data, progress=False, **s.options).scorer for s in chosen], weights, note
+    return [search.refit(data).scorer for search in chosen], weights, note
 
 
 def _search(
@@ -88,13 +95,12 @@ def _search(
     parts, left_out = validation_parts(data, run.seed), []
 
     def has_time(seconds: float) -> bool:
-        """Stacking scores each member twice more, and then they are refitted."""
-        closing = sum(_REFIT_COST * s.best_seconds + 2 * s.scoring_seconds for s in searches)
-        return time.perf_counter() + seconds + closing < deadline
+        return time.perf_counter() + seconds + rounds * _closing_seconds(searches) < deadline
 
     def turn(search: Search) -> float:
         return search.spent * (1 + sum(other.best_score > search.best_score for other in searches))
 
+    rounds = 1
     with tqdm(desc="auto", unit="trial", leave=False, disable=not run.progress) as bar:
         for model in models:
             slow = (1 + _REFIT_COST) * rough_seconds(model, data.matrix)
@@ -113,12 +119,23 @@ def _search(
             bar.update()
         if not searches:
             raise InputError(f"No member can be fitted{''.join(left_out)}")
+        rounds = _rounds(data)
         while open_ := [
             s for s in searches if s.space and len(s.rows) < _MOST_TRIALS and has_time(_NEXT_FIT * s.longest)
         ]:
             min(open_, key=turn).try_next()
             bar.update()
     return searches, left_out
+
+
+def _rounds(data: Interactions) -> int:
+    """One validation part of small data is too noisy to learn weights from."""
+    return int(np.clip(_PAIRS_FOR_ONE_ROUND // data.matrix.nnz, 1, _MOST_ROUNDS))
+
+
+def _closing_seconds(searches: Sequence[Search]) -> float:
+    """To fit each member once more, and score it twice."""
+    return sum(_REFIT_COST * s.best_seconds + 2 * s.scoring_seconds for s in searches)
 
 
 def _label(search: Search) -> str:

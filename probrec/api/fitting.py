@@ -69,7 +69,8 @@ def fit(
         data = data.read_as("ratings")  # a repeated rating must not be added to the first
     if model.predicts_ratings and not np.ptp(data.values):
         raise InputError(
-            f"{model.name} predicts ratings, but every value is {data.values[0]:g}. Name their column with value= (--value)."
+            f"{model.name} predicts ratings, but every value is {data.values[0]:g}. "
+            "Name their column with value= (--value)."
         )
 
     for_svi = {"batch_size": batch_size, "guide": guide, "optimizer": optimizer}

@@ -77,6 +77,9 @@ class Search:
         if score > self.best_score:
             self.best, self.best_model, self.best_score, self.best_seconds = result, model, score, seconds
 
+    def refit(self, data: Interactions) -> Fit:
+        return fit(self.best_model, data, progress=False, **self.options)
+
     @property
     def longest(self) -> float:
         return max(row["seconds"] for row in self.rows)

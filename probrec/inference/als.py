@@ -16,7 +16,7 @@ from probrec.sparse.compiler import column_sums, jit
 from probrec.sparse.kernel import sparse_pass
 from probrec.sparse.tiles import Tiles, of_one_shape
 
-_SLACK = 15  # the lists stop improving long before the objective does
+_SLACK = 10  # the lists stop improving long before the objective does
 OVERSHOOT = 1.3  # of each solve. Any value below 2 still gains, and this one halves the sweeps
 _CHEAP_PADDING = 1_000_000
 Factors = tuple[jax.Array, jax.Array]
