@@ -25,8 +25,8 @@ def ranking_weights(rounds: Sequence[Round]) -> np.ndarray:
 
     A softmax regression gives a start, unless one scorer alone beats it, and single weights are then nudged.
     """
-    found = (_candidates(scorers, held_out.thin(VALIDATION_USERS)) for scorers, held_out in rounds)
-    scores, hits, relevant = map(np.concatenate, zip(*found, strict=True))
+    each = (_candidates(scorers, held_out.thin(VALIDATION_USERS)) for scorers, held_out in rounds)
+    scores, hits, relevant = map(np.concatenate, zip(*each, strict=True))
     alone = np.eye(scores.shape[-1])
 
     def quality(weights: np.ndarray) -> float:
