@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 import pytest
 import variants
 
@@ -31,3 +32,13 @@ def test_the_contract_catches_a_model_that_learns_no_tastes():
 
     with pytest.raises(AssertionError, match="popularity"):
         Suite.check()
+
+
+@pytest.mark.parametrize("name", ["pfep", "ctmp", "lda", "wmf", "bpr", "mf"])
+def test_more_factors_than_rows_stay_finite(name):
+    data = pr.Interactions.from_sparse(np.diag(np.arange(1, 11))).with_items(
+        {n: f"w{n % 3}" for n in range(10)}
+    )
+    lists = pr.fit(pr.models.MODELS[name](factors=15), data, chains=1).recommend()
+    assert len(lists) == 90
+    assert np.isfinite(lists["score"]).all()
