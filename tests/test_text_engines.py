@@ -177,7 +177,7 @@ def test_the_thesis_updates_never_lower_the_elbo(data):
     "model",
     [
         PFEP(K),
-        PFEP(K, prior="normal", strength=1, mean_user_rate=0.3),
+        PFEP(K, prior="normal", strength=0.01, mean_user_rate=0.3),
         CTMP(K, ope_steps=50, warm_start=False),
     ],
 )

@@ -30,7 +30,7 @@ class PointFactors:
     def __init__(self, model: Any, data: Interactions) -> None:
         self.model, self.data = model.resolve(data), data
         numbers = (data.n_users + data.n_items) * self.model.factors
-        self.constant = numbers * math.log(model.regularization / (2 * math.pi)) / 2
+        self.constant = numbers * math.log(self.model.regularization / (2 * math.pi)) / 2
         self.objective_size = data.matrix.nnz
 
     def noise(self, rng: np.random.Generator, scale: float) -> list[np.ndarray]:

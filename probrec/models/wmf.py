@@ -9,10 +9,12 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
+from probrec.data.interactions import Interactions
 from probrec.errors import check_count, check_non_negative, check_positive
 from probrec.models.base import Data, Model, check_factors, default_factors
 from probrec.sparse.sums import term_sums
 
+_USUAL_PRECISION = 30.0
 _WEIGHT_OF_USES = 0.05  # of all the pairs' weight
 
 
@@ -24,6 +26,7 @@ class WMF(Model):
         used[u, i] ~ Normal(user_factors[u] · item_factors[i], precision 1 + confidence × counts[u, i])
 
     Args:
+        regularization: By default 30, and less on data so small that this would leave every factor at 0.
         confidence: By default such that the non-zeros gain 5% of the weight of all pairs.
         solver_steps: Of conjugate gradient, for each side in each sweep.
     """
@@ -32,7 +35,7 @@ class WMF(Model):
     space: ClassVar = {"factors": (16, 256), "regularization": (3.0, 200.0), "confidence": (0.1, 200.0)}
 
     factors: int | None = None
-    regularization: float = 30.0
+    regularization: float | None = None
     confidence: float | None = None
     solver_steps: int = 2
 
@@ -43,9 +46,17 @@ class WMF(Model):
         numpyro.factor("counts", nonzeros.sum() - (gram(theta) * gram(beta)).sum() / 2)
 
     def resolve(self, data: Data) -> Self:
+        assert isinstance(data, Interactions)
         usual = _WEIGHT_OF_USES * data.n_users * data.n_items / data.total
         confidence = usual if self.confidence is None else self.confidence
-        return replace(self, factors=self.factors or default_factors(data), confidence=confidence)
+        weight = (data.matrix.nnz + confidence * data.total) / (data.n_users * data.n_items) ** 0.5
+        precision = self.regularization or min(_USUAL_PRECISION, weight / 4)
+        return replace(
+            self,
+            factors=self.factors or default_factors(data),
+            regularization=precision,
+            confidence=confidence,
+        )
 
     def __post_init__(self) -> None:
         check_factors(self.factors)
