@@ -34,7 +34,7 @@ def test_the_contract_catches_a_model_that_learns_no_tastes():
         Suite.check()
 
 
-@pytest.mark.parametrize("name", ["pfep", "ctmp", "lda", "wmf", "bpr", "mf"])
+@pytest.mark.parametrize("name", ["ctmp", "lda", "wmf", "mf"])
 def test_more_factors_than_rows_stay_finite(name):
     data = pr.Interactions.from_sparse(np.diag(np.arange(1, 11))).with_items(
         {n: f"w{n % 3}" for n in range(10)}

@@ -27,7 +27,7 @@ def test_closed_form_moments():
 
 def test_intervals_agree_with_posterior_draws(shop_fit):
     lists = shop_fit.recommend(shop_fit.users.ids[:5], n=4, interval=0.9)
-    rates = shop_fit.to_arviz(lists["user"], lists["item"], draws=8000).posterior["pair_rate"][0]
+    rates = shop_fit.to_arviz(lists["user"], lists["item"], draws=8000, prior=False).posterior["pair_rate"][0]
     draws = np.array([rates.sel(user=row.user, item=row.item) for row in lists.itertuples()])
     np.testing.assert_allclose(draws.mean(1), lists["score"], rtol=0.05)
     np.testing.assert_allclose(draws.std(1), lists["std"], rtol=0.1)

@@ -14,7 +14,6 @@ from numpyro.infer.util import log_density
 from scipy import stats
 
 import probrec as pr
-from probrec.inference.closed_forms import core
 from probrec.inference.elbo import Objective
 from probrec.inference.guide import QuickGamma
 
@@ -152,10 +151,8 @@ def test_the_pieces_work_inside_numpyros_svi(shop):
         jax.random.key(0), 100, train, progress_bar=False, init_params=pr.start_params(model, train)
     )
     assert -result.losses[-1] == pytest.approx(pr.fit(model, train, chains=1).elbo[0][-1], rel=0.01)
-    assert guide.sample_posterior(jax.random.key(1), result.params, sample_shape=(2,))["user_rate"].shape == (
-        2,
-        400,
+    draws = jax.jit(lambda key: guide.sample_posterior(key, result.params, sample_shape=(2,)))(
+        jax.random.key(1)
     )
-    assert isinstance(
-        core(handlers.trace(handlers.seed(guide, 0)).get_trace(train)["user_factors"]["fn"]), dist.Gamma
-    )
+    assert draws["user_rate"].shape == (2, 400)
+    assert guide.sites["user_factors"].family == "gamma"

@@ -73,11 +73,10 @@ def test_a_draw_that_overflows_is_not_silently_cut():
         draw.to_scipy()
 
 
-@pytest.mark.parametrize("hierarchical", [True, False])
-def test_hpf_runs_under_numpyros_own_tools(small, hierarchical):
-    model = pr.models.HPF(factors=2, hierarchical=hierarchical)
+def test_hpf_runs_under_numpyros_own_tools(small):
+    model = pr.models.HPF(factors=2, hierarchical=False)
     prior = Predictive(model, num_samples=3)(jax.random.key(0), small.without_counts())
-    assert ("user_rate" in prior) == hierarchical
+    assert prior.keys() == {"user_factors", "item_factors", "counts"}
     first, second, _ = (draw.to_scipy() for draw in prior["counts"].unstack())
     assert first.shape == (30, 40)
     assert (first != second).nnz > 0

@@ -99,7 +99,7 @@ def test_neglda_is_lda_less_a_second_one(small):
     np.testing.assert_allclose(
         all_scores(some), np.maximum(small.matrix.sum(axis=1), 1)[:, None] * shares, atol=1e-4
     )
-    assert some.to_arviz(draws=5).posterior["negative_user_topics"].shape == (1, 5, 20, 3)
+    assert some.to_arviz(draws=5, prior=False).posterior["negative_user_topics"].shape == (1, 5, 20, 3)
     with pytest.raises(pr.InputError, match="no posterior of its scores"):
         some.recommend(interval=0.9)
 

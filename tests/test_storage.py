@@ -61,6 +61,18 @@ def test_a_file_of_version_1_still_opens():
     pd.testing.assert_frame_equal(lists, pd.read_csv(folder / "v1.csv"), check_dtype=False, rtol=1e-4)
 
 
+@pytest.mark.parametrize("name", ["pfep", "ctmp", "neglda", "mf", "item-knn", "auto"])
+def test_other_models_of_version_1_still_open(name):
+    folder = Path(__file__).parent / "formats"
+    fit, expected = (
+        pr.load(folder / f"v1-{name}.model"),
+        pd.read_csv(folder / "v1-others.csv", index_col=0).loc[name],
+    )
+    lists = (fit.add_items({"new": "red tea"}) if fit.text else fit).recommend("u0", n=3)
+    assert lists["item"].tolist() == expected["item"].tolist()
+    np.testing.assert_allclose(lists["score"], expected["score"], rtol=1e-3)
+
+
 def test_a_newer_version_is_refused(shop_fit, saved, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(storage, "FORMAT_VERSION", 99)

@@ -125,7 +125,7 @@ def test_mean_rates_agree_with_nuts():
     for method in ("cavi", "svi"):
         fit = pr.fit(model, data, method=method, chains=2, steps=200)
         assert np.abs(rates(fit) - rates(nuts)).sum() < 0.06 * rates(nuts).sum()
-    drawn = nuts.to_arviz(range(15), range(12)).posterior["pair_rate"]
+    drawn = nuts.to_arviz(range(15), range(12), prior=False).posterior["pair_rate"]
     assert drawn.shape == (2, 300, 15, 12)
     np.testing.assert_allclose(drawn.mean(["chain", "draw"]), rates(nuts), rtol=1e-3)
 
