@@ -1,6 +1,5 @@
 """`compare`: several models on the same splits, with paired intervals over users."""
 
-import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +12,7 @@ from scipy import stats
 from tqdm import tqdm
 
 from probrec.api.evaluating import check_k
-from probrec.api.fitting import as_model, fit
+from probrec.api.fitting import as_model, fit, shows_bar
 from probrec.api.result import Fit
 from probrec.data.interactions import Interactions, check_interactions
 from probrec.data.splits import Split, kfold, split
@@ -106,9 +105,7 @@ def compare(
         for s, parts in _splits(data, test, folds, seeds, by, test_size)
         for label in entries
     )
-    for seed, (train, held), label in tqdm(
-        runs, unit="fit", leave=False, disable=not (sys.stderr.isatty() if progress is None else progress)
-    ):
+    for seed, (train, held), label in tqdm(runs, unit="fit", leave=False, disable=not shows_bar(progress)):
         model, own = entries[label]
         settings = {"seed": seed, "progress": False} | (options if model.is_iterative else {}) | own
         if settings.pop("shuffle_text", False):

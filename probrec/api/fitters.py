@@ -72,7 +72,6 @@ def fit_gaussian(model: Model, data: Interactions, run: Run) -> Fit:
     run = replace(
         run,
         method=engine.method,
-        chains=run.chains or 1,
         steps=run.steps or getattr(engine, "usual_steps", None),
     )
     posterior, training = _iterate(model, engine, engine.scorer, data, run)

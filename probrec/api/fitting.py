@@ -75,8 +75,7 @@ def fit(
 
     for_svi = {"batch_size": batch_size, "guide": guide, "optimizer": optimizer}
     for_svi = {name: value for name, value in for_svi.items() if value is not None}
-    show = sys.stderr.isatty() if progress is None else progress
-    run = Run(method, chains, steps, dropout, validation, tolerance, for_svi, seed, show)
+    run = Run(method, chains, steps, dropout, validation, tolerance, for_svi, seed, shows_bar(progress))
     if isinstance(model, Auto):
         from probrec.api.auto import fit_auto
 
@@ -88,6 +87,10 @@ def fit(
     return (
         fit_counts(model, data, run) if model.is_iterative else fit_directly(model.resolve(data), data, run)
     )
+
+
+def shows_bar(progress: bool | None) -> bool:
+    return sys.stderr.isatty() if progress is None else progress
 
 
 def as_model(model: Any) -> Any:

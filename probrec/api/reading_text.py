@@ -12,6 +12,7 @@ from probrec.data.catalogue import TextColumns, read_titles, tally
 from probrec.data.columns import Column
 from probrec.errors import InputError, check_count
 from probrec.inference.new_items import with_new_items
+from probrec.models.pfep import WEIGHTS_SITE
 
 
 class ReadingText(FitFields):
@@ -68,7 +69,7 @@ class ReadingText(FitFields):
         check_count("n", n)
         if self.text is None or self.text.lexicon is None:
             raise InputError("This model has no words of its own. ctmp and pfep have.")
-        words, layer = self.text.lexicon.words, self.posterior.get("network$params.words")
+        words, layer = self.text.lexicon.words, self.posterior.get(f"{WEIGHTS_SITE}.words")
         scores = layer.mean.swapaxes(1, 2) if layer else self.posterior["topics"].mean
         whole = np.flatnonzero(~words.str.endswith("-"))  # no stems
         best = whole[np.argsort(-scores[..., whole], kind="stable")[..., :n]]

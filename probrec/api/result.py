@@ -144,7 +144,7 @@ class Fit(Diagnosing, ReadingText):
     def _factors(self) -> FactorScorer | None:
         """The model's own, without the biases or negative topics that its scorer may add."""
         if self.structure:
-            return mean_scorer(self.posterior, self.structure)
+            return self.scorer if self.has_intervals else mean_scorer(self.posterior, self.structure)
         if "item_factors" in self.posterior:
             return FactorScorer.average(
                 self.posterior["user_factors"].mean, self.posterior["item_factors"].mean

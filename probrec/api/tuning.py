@@ -1,6 +1,5 @@
 """`tune`: a search of one model's settings on a validation part, within a time budget."""
 
-import sys
 import time
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,7 +8,7 @@ import optuna
 import pandas as pd
 from tqdm import tqdm
 
-from probrec.api.fitting import as_model, fit
+from probrec.api.fitting import as_model, fit, shows_bar
 from probrec.api.result import Fit
 from probrec.data.interactions import Interactions, check_interactions
 from probrec.data.splits import Split, split
@@ -131,7 +130,7 @@ def tune(
         range(trials),
         unit="trial",
         leave=False,
-        disable=not (sys.stderr.isatty() if progress is None else progress),
+        disable=not shows_bar(progress),
     ):
         search.try_next()
         if time.perf_counter() + search.longest > deadline:

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 
 from probrec.serving.scorers import Scorer
 from probrec.sparse.compiler import dense_jit
+from probrec.sparse.similarity import with_data
 
 _GROUP = 64
 _BLOCK = {"cpu": 128}
@@ -95,7 +96,7 @@ def top_lists(
 
 def pattern(matrix: sp.csr_array) -> sp.csr_array:
     """True wherever the matrix stores an entry, a zero too."""
-    return sp.csr_array((np.ones(matrix.nnz, bool), matrix.indices, matrix.indptr), shape=matrix.shape)
+    return with_data(matrix, np.ones(matrix.nnz, bool))
 
 
 def _round_up(count: int) -> int:
