@@ -18,6 +18,7 @@ NAMES = (
     "rivals",
     "ratings",
     "auto",
+    "neighbourhoods",
 )
 
 if __name__ == "__main__":

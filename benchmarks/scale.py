@@ -1,14 +1,12 @@
 """Simulated logs with 64 factors: a sweep's time, and a default fit's time and peak memory."""
 
-import resource
-import sys
 import tempfile
 from pathlib import Path
 
 import scipy.sparse as sp
 
 import probrec as pr
-from benchmarks.harness import in_new_process, simulated_log, sweep_seconds, timed
+from benchmarks.harness import in_new_process, peak_memory, simulated_log, sweep_seconds, timed
 from benchmarks.sweep import FACTORS
 
 SIZES = (
@@ -26,7 +24,7 @@ def write_log(path, size):
 def measure(path):
     data = pr.Interactions.from_sparse(sp.load_npz(path))
     seconds, fit = timed(pr.fit, pr.models.HPF(FACTORS), data, progress=False)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = peak_memory()
     return sweep_seconds(pr.models.HPF(FACTORS), data), seconds, peak, len(fit.elbo)
 
 

@@ -21,6 +21,7 @@ _HOMES = {
     "dropout": "inference.dropout",
     "evaluate": "api.evaluating",
     "fit": "api.fitting",
+    "given_n": "data.splits",
     "jit": "sparse.compiler",
     "kfold": "data.splits",
     "load": "api.result",

@@ -27,11 +27,12 @@ def planted(ratings: bool = False) -> tuple[Interactions, Interactions]:
     used[-1], used[:, -1] = False, False
     users, items = [f"u{n}" for n in range(_USERS)], [f"i{n}" for n in range(_ITEMS)]
     kinds = ("red wine", "green tea", "blue cheese", "brown bread")
-    titles = {item: f"{kinds[n % _GROUPS]} {n}" for n, item in enumerate(items)}
+    titles = [f"{kinds[n % _GROUPS]} {n}" for n in range(_ITEMS)]
     values = used * (2 + 2 * liked + rng.integers(2, size=used.shape)) if ratings else used
     feedback = "ratings" if ratings else "counts"
     data = Interactions.from_sparse(sp.csr_array(values), users=users, items=items, feedback=feedback)
-    return pr.split(data.with_items(titles))
+    table = pd.DataFrame({"item": items, "text": titles, "kind": np.resize(kinds, _ITEMS)})
+    return pr.split(data.with_items(table, features="kind"))
 
 
 class Contract:

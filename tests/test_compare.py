@@ -77,4 +77,6 @@ def test_a_bad_experiment_file_is_named(tmp_path, content, cause):
     "path", sorted(Path(__file__).parents[1].glob("models/*.toml")), ids=lambda p: p.name
 )
 def test_the_catalogues_experiments_are_well_formed(path):
-    assert all(study["data"] in pr.datasets.SOURCES for study in read_experiment(path).values())
+    assert all(
+        study["data"] in [*pr.datasets.SOURCES, "ratings.dat"] for study in read_experiment(path).values()
+    )

@@ -38,7 +38,11 @@ def publish(tmp_path, monkeypatch):
     server.server_close()
 
 
-FILMS = {"ml-1m/ratings.dat": "1::5::4::10\n2::6::3::11\n", "ml-1m/movies.dat": "5::Été: 2 (1990)::Drama\n"}
+FILMS = {
+    "ml-1m/ratings.dat": "1::5::4::10\n2::6::3::11\n",
+    "ml-1m/movies.dat": "5::Été: 2 (1990)::Drama\n7::Up::Drama\n",
+    "ml-1m/users.dat": "1::F::1::10::48067\n2::F::56::16::70072\n",
+}
 
 
 def test_a_download_is_cached(publish):

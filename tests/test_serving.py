@@ -16,7 +16,9 @@ def tiny():
 
 @pytest.mark.parametrize(("n_items", "n"), [(50, 10), (1500, 3), (1536, 10), (1500, 2000)])
 @pytest.mark.parametrize("chunk_size", [None, 150])
-def test_lists_equal_a_full_sort(n_items, n, chunk_size):
+@pytest.mark.parametrize("most_in_numpy", [0, 10**9])
+def test_lists_equal_a_full_sort(n_items, n, chunk_size, most_in_numpy, monkeypatch):
+    monkeypatch.setattr("probrec.serving.ranking._NOT_WORTH_COMPILING", most_in_numpy)
     rng = np.random.default_rng(0)
     # Small integers of both signs give exact scores and many ties.
     scorer = FactorScorer(*(rng.integers(-4, 5, (size, 3)).astype(np.float32) for size in (300, n_items)))

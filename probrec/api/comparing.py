@@ -11,13 +11,11 @@ import pandas as pd
 from scipy import stats
 from tqdm import tqdm
 
-from probrec.api.evaluating import check_k
+from probrec.api.evaluating import by_user, cases_of, check_k, in_groups
 from probrec.api.fitting import as_model, fit, shows_bar
-from probrec.api.result import Fit
 from probrec.data.interactions import Interactions, check_interactions
-from probrec.data.splits import Split, kfold, split
+from probrec.data.splits import Split, given_n, kfold, split
 from probrec.errors import InputError, check_choice, check_count
-from probrec.evaluation import protocol
 from probrec.evaluation.metrics import RANKING
 from probrec.files import FilePath, replacing
 
@@ -72,6 +70,10 @@ def compare(
     seeds: int | Sequence[int] = 1,
     by: str = "random",
     test_size: float = 0.2,
+    given: int | None = None,
+    test_users: int | None = None,
+    train_users: int | None = None,
+    hide: str | None = None,
     k: int | Sequence[int] = 10,
     metrics: Sequence[str] = USUAL_METRICS,
     by_group: bool = False,
@@ -85,6 +87,8 @@ def compare(
             `shuffle_text=True` deals the items' text out at random, as a control.
         test: Held-out rows. Without them `data` is split: into `folds`, or once for each seed.
         seeds: Seeds, or how many to take from 0 up. Each seeds a split and its fits.
+        given, test_users, train_users: Split as `given_n` does.
+        hide: As for `Fit.recommend`. A split by pair hides all of a user's items.
         k: One length of the lists, or several for curves.
         by_group: Score warm, rare and cold items apart too. A split by item scores its cold items alone.
         options: For `fit`, such as `chains=1`. A model's own options come first.
@@ -98,13 +102,21 @@ def compare(
     for name in metrics:
         check_choice("metric", name, [*RANKING, "auc", "mae", "rmse"])
 
-    sums: dict[tuple[str, str, str, int], Any] = {}  # over the splits, of what `_by_user` gives
+    if (folds is not None) + (test is not None) + (given is not None) + (by != "random") > 1:
+        raise InputError("Choose one way to split: folds, a test part, given, or by.")
+
+    def splits(seed: int) -> Iterable[Split]:
+        if folds is not None:
+            return kfold(data, folds, seed=seed)
+        if given is not None:
+            return [given_n(data, given, test_users=test_users, train_users=train_users, seed=seed)]
+        return [split(data, test_size, by=by, seed=seed) if test is None else (data, test)]
+
+    seeds = range(seeds) if isinstance(seeds, int) else list(seeds)
+    check_count("The number of seeds", len(seeds))
+    sums: dict[tuple[str, str, str, int], Any] = {}  # over the splits, of what `by_user` gives
     seconds: dict[str, list[float]] = {label: [] for label in entries}
-    runs = (
-        (s, parts, label)
-        for s, parts in _splits(data, test, folds, seeds, by, test_size)
-        for label in entries
-    )
+    runs = ((s, parts, label) for s in seeds for parts in splits(s) for label in entries)
     for seed, (train, held), label in tqdm(runs, unit="fit", leave=False, disable=not shows_bar(progress)):
         model, own = entries[label]
         settings = {"seed": seed, "progress": False} | (options if model.is_iterative else {}) | own
@@ -114,37 +126,12 @@ def compare(
         start = time.perf_counter()
         result = fit(model, train, **settings)
         seconds[label].append(time.perf_counter() - start)
-        whole = protocol.HeldOut.align(
-            held.read_as(result.training.feedback), result.users, result.items, result.seen
-        )
-        groups = whole.by_group(result.observed) if by_group or by == "item" else {}
-        for group, part in (groups if by == "item" else {"all": whole} | groups).items():
-            for name, length, figures in _by_user(result, part, metrics, lengths):
+        cases = cases_of(result, held, False, hide or ("all" if by == "pair" else None))[1]
+        groups = in_groups(result, cases) if by_group or by == "item" else {}
+        for group, part in (groups if by == "item" else {"all": cases} | groups).items():
+            for name, length, figures in by_user(part, metrics, lengths):
                 sums[label, group, name, length] = sums.get((label, group, name, length), 0) + figures
     return Comparison(pd.DataFrame(_rows(sums, seconds)))
-
-
-def _by_user(
-    result: Fit, part: protocol.HeldOut, metrics: list[str], lengths: list[int]
-) -> Iterator[tuple[str, int, np.ndarray]]:
-    """For each metric and length (0 if it has none): each user's sum of figures, and their number."""
-
-    def tally(users: Any, figures: Any) -> np.ndarray:
-        return np.array([np.bincount(users, x, len(result.users)) for x in (figures, None)], float)
-
-    if RANKING.keys() & metrics:
-        hits = protocol.list_hits(result.device_scorer, part, max(lengths))[1]
-    for name in metrics:
-        if name in RANKING:
-            for k in lengths:
-                yield name, k, tally(part.users, RANKING[name](hits[:, :k], part.relevant[part.users]))
-        elif name == "auc":
-            yield name, 0, tally(*protocol.user_aucs(result.device_scorer, part))
-        else:
-            pairs = part.values.tocoo()
-            kept = slice(None) if part.allowed is None else part.allowed[pairs.col]
-            errors = np.abs(result.scorer.predict(pairs.row[kept], pairs.col[kept]) - pairs.data[kept])
-            yield name, 0, tally(pairs.row[kept], errors ** (2 if name == "rmse" else 1))
 
 
 def picture_format(path: FilePath) -> str:
@@ -170,20 +157,6 @@ def _labelled(models: Mapping[str, Any] | Iterable[Any]) -> dict[str, tuple[Any,
         entries[f"{label} {len(entries) + 1}" if label in entries else str(label)] = model, dict(options)
     check_count("The number of models", len(entries))
     return entries
-
-
-def _splits(
-    data: Interactions, test: Interactions | None, folds: int | None, seeds: Any, by: str, test_size: float
-) -> Iterator[tuple[int, Split]]:
-    if folds is not None and (test is not None or by != "random"):
-        raise InputError("Folds are cut at random from the data, so they take no test part or other split.")
-    seeds = range(seeds) if isinstance(seeds, int) else list(seeds)
-    check_count("The number of seeds", len(seeds))
-    for seed in seeds:
-        if folds is not None:
-            yield from ((seed, parts) for parts in kfold(data, folds, seed=seed))
-        else:
-            yield seed, split(data, test_size, by=by, seed=seed) if test is None else (data, test)
 
 
 def _shuffled(data: Interactions, seed: int) -> Interactions:

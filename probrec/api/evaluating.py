@@ -1,16 +1,28 @@
 """`evaluate`: a fit's scores on held-out rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from probrec.api.result import Fit
+from probrec.data.context import rows_by_situation
 from probrec.data.interactions import Interactions, check_interactions
 from probrec.errors import InputError, check_choice, check_count
 from probrec.evaluation import protocol
-from probrec.evaluation.metrics import RANKING
+from probrec.evaluation.metrics import RANKING, coverage
+from probrec.evaluation.protocol import HeldOut
 
 _AT_K = (*RANKING, "coverage")
 METRICS = (*_AT_K, "auc", "log_likelihood", "mae", "rmse")
 _LARGEST_K = 10_000
+
+
+class Case(NamedTuple):
+    """The test rows of one situation, or all of them if there is no context."""
+
+    scorer: Any
+    held_out: HeldOut
 
 
 def evaluate(
@@ -20,45 +32,112 @@ def evaluate(
     *,
     metrics: Sequence[str] | None = None,
     include_seen: bool = False,
+    hide: str | None = None,
     by_group: bool = False,
 ) -> dict[str, float]:
     """Metrics by name, such as "ndcg@10", followed by four counts.
 
     The counts are `users` scored; `unknown_users`, who are left out; `unknown_items`, which count as
     misses; and `overlap`, the test pairs left out of the ranking because they were trained on.
+    With context, each (user, situation) gets a list, and figures are averaged over situations and then users.
 
     Args:
         metrics: Any of `METRICS`; by default all that apply. Leaving out "auc" saves most of the time.
-        include_seen: Let lists repeat a user's training items.
+        include_seen, hide: As for `Fit.recommend`.
         by_group: Add the lists' metrics for warm, rare and cold items apart, as in "cold/ndcg@10".
     """
     check_interactions(test)
     check_k(k)
-    has_rates = fit.training.model == "popular" or (fit.structure is not None and fit.has_intervals)
+    has_rates = fit.has_rates and (fit.context is None or test.context is None)
     known = [name for name in METRICS if has_rates or name != "log_likelihood"]
     wanted = known if metrics is None else [metrics] if isinstance(metrics, str) else list(metrics)
     for name in wanted:
         check_choice("metric", name, METRICS)
         if name not in known:
-            raise InputError(f"{name} needs expected counts, which {fit.training.model} does not give.")
-    test = test.read_as(fit.training.feedback)
-    held_out = protocol.HeldOut.align(test, fit.users, fit.items, fit.hidden(include_seen))
+            raise InputError(f"{name} needs expected counts, which this {fit.training.model} does not give.")
+    whole, cases = cases_of(fit, test, include_seen, hide)
 
-    scores: dict[str, float] = {}
-    if set(wanted) & set(_AT_K):
-        scores |= protocol.ranking_scores(fit.device_scorer, held_out, k)
-    if "auc" in wanted:
-        scores["auc"] = protocol.mean_auc(fit.device_scorer, held_out)
-    if "log_likelihood" in wanted:
-        scores["log_likelihood"] = protocol.log_likelihood(fit.scorer, held_out)
-    if {"mae", "rmse"} & set(wanted):
-        scores |= protocol.errors(fit.scorer, held_out)
-    found = {f"{name}@{k}" if name in _AT_K else name: scores[name] for name in wanted}
-    for group, part in held_out.by_group(fit.observed).items() if by_group else ():
-        scores = protocol.ranking_scores(fit.device_scorer, part, k)
-        found |= {f"{group}/{name}@{k}": scores[name] for name in wanted if name in _AT_K}
-        found[f"{group}/users"] = len(part.users)
-    return found | held_out.tally
+    def means(cases: list[Case], names: list[str], group: str = "") -> dict[str, float]:
+        found = {}
+        for name, length, (total, count) in by_user(cases, names, [k]):
+            mean = total.sum() / count.sum() if count.any() else np.nan
+            found[group + (f"{name}@{k}" if length else name)] = float(mean ** (0.5 if name == "rmse" else 1))
+        return found
+
+    found = means(cases, wanted)
+    if hasattr(fit.scorer, "covers"):
+        found["labelled"] = float(fit.scorer.covers(*whole.values.tocoo().coords).mean())
+    for group, part in in_groups(fit, cases).items() if by_group else ():
+        found |= means(part, [name for name in wanted if name in _AT_K], f"{group}/")
+        found[f"{group}/users"] = _users_scored(part)
+    overlap = sum(case.held_out.tally["overlap"] for case in cases)
+    return found | whole.tally | {"users": _users_scored(cases), "overlap": overlap}
+
+
+def cases_of(
+    fit: Fit, test: Interactions, include_seen: bool, hide: str | None
+) -> tuple[HeldOut, list[Case]]:
+    """Also all the rows as one, whatever their context."""
+    test = test.read_as(fit.training.feedback)
+    scorer, hidden = fit.in_context(None, include_seen)
+    whole = HeldOut.align(test, fit.users, fit.items, hidden)
+    if fit.context is None or test.context is None:
+        return whole, [Case(scorer, whole)]
+    cases = []
+    for context, rows in rows_by_situation(test.context):
+        scorer, hidden = fit.in_context(context, include_seen, hide)
+        cases.append(
+            Case(scorer, HeldOut.align(test.select(rows), fit.users, fit.items, hidden, may_be_empty=True))
+        )
+    return whole, cases
+
+
+def in_groups(fit: Fit, cases: list[Case]) -> dict[str, list[Case]]:
+    groups: dict[str, list[Case]] = {}
+    for case in cases:
+        for group, part in case.held_out.by_group(fit.observed).items():
+            groups.setdefault(group, []).append(case._replace(held_out=part))
+    return groups
+
+
+def by_user(
+    cases: list[Case], metrics: Sequence[str], lengths: list[int]
+) -> Iterator[tuple[str, int, np.ndarray]]:
+    """For each metric and length (0 if it has none): each user's sum of figures, and their number."""
+    n_users, n_items = cases[0].scorer.shape
+
+    def tally(figures: list[tuple[Any, Any]], once_a_user: bool) -> np.ndarray:
+        users, values = (np.concatenate(part) for part in zip(*figures, strict=True))
+        sums = np.array([np.bincount(users.astype(int), x, n_users) for x in (values, None)], float)
+        return sums / np.maximum(sums[1], 1) if once_a_user else sums
+
+    if set(_AT_K) & set(metrics):
+        ranked = [case for case in cases if case.held_out.relevant.any()] or cases[:1]
+        lists = [(part, *protocol.list_hits(scorer, part, max(lengths))) for scorer, part in ranked]
+    if {"mae", "rmse"} & set(metrics):
+        errors = [protocol.absolute_errors(*case) for case in cases]
+    for name in metrics:
+        if name in RANKING:
+            for k in lengths:
+                figures = [
+                    (part.users, RANKING[name](hits[:, :k], part.relevant[part.users]))
+                    for part, _, hits in lists
+                ]
+                yield name, k, tally(figures, True)
+        elif name == "coverage":
+            allowed, listed = cases[0].held_out.allowed, np.concatenate([items for _, items, _ in lists])
+            share = coverage(listed, n_items if allowed is None else int(allowed.sum()))
+            yield name, max(lengths), np.array([[share], [1]])
+        elif name == "log_likelihood":
+            yield name, 0, np.array([[protocol.log_likelihood(*cases[0])], [1]])
+        elif name == "auc":
+            yield name, 0, tally([protocol.user_aucs(*case) for case in cases], True)
+        else:
+            yield name, 0, tally([(users, x ** (2 if name == "rmse" else 1)) for users, x in errors], False)
+
+
+def _users_scored(cases: list[Case]) -> int:
+    return int(np.count_nonzero(sum(case.held_out.relevant for case in cases)))
 
 
 def check_k(k: int) -> None:

@@ -16,7 +16,15 @@ from probrec.files import FilePath
 from probrec.models import make_model
 
 _FIT_OPTIONS = {*inspect.getfullargspec(fit).kwonlyargs, "shuffle_text"} - {"encoder", "validation"}
-_STUDY_KEYS = ["data", "read", "binary", "models", *inspect.getfullargspec(compare).kwonlyargs, *_FIT_OPTIONS]
+_STUDY_KEYS = [
+    "data",
+    "read",
+    "binary",
+    "context",
+    "models",
+    *inspect.getfullargspec(compare).kwonlyargs,
+    *_FIT_OPTIONS,
+]
 
 
 def run_experiment(
@@ -32,12 +40,14 @@ def run_experiment(
         if source in public.SOURCES:
             data = public.load(source)
         else:
-            items = {"items": Path(path).parent / reading["items"]} if "items" in reading else {}
-            data = read(Path(path).parent / source, **reading | items)
-        yield (
-            name,
-            compare(study.pop("models"), data.binary() if study.pop("binary", False) else data, **study),
-        )
+            tables = {key: Path(path).parent / reading[key] for key in ("items", "users") if key in reading}
+            data = read(Path(path).parent / source, **reading | tables)
+        if "context" in study:
+            data = data.with_context(study.pop("context"))
+        models, data = study.pop("models"), data.binary() if study.pop("binary", False) else data
+        study = {key: x for key, x in study.items() if key != "folds" or x}
+        for label, options in _each(name, study, ("train_users", "given", "test_size")):
+            yield label, compare(models, data, **options)
 
 
 def read_experiment(path: FilePath) -> dict[str, dict[str, Any]]:
@@ -70,10 +80,14 @@ def read_experiment(path: FilePath) -> dict[str, dict[str, Any]]:
 
 def contenders(label: str, spec: Mapping[str, Any]) -> Iterator[tuple[str, tuple[Any, dict[str, Any]]]]:
     """From a model's name, its settings and options for `fit`. A list stands for each of its values."""
-    swept = {key: values for key, values in spec.items() if isinstance(values, list)}
+    for name, settings in _each(label, spec, spec):
+        options = {key: settings.pop(key) for key in _FIT_OPTIONS & settings.keys()}
+        yield name, (make_model(settings.pop("model", label), settings), options)
+
+
+def _each(label: str, spec: Mapping[str, Any], keys: Collection[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Every choice among the lists under these keys, and a label for it."""
+    swept = {key: spec[key] for key in keys if isinstance(spec.get(key), list)}
     for values in itertools.product(*swept.values()):
         chosen = dict(zip(swept, values, strict=True))
-        settings = {**spec, **chosen}
-        options = {key: settings.pop(key) for key in _FIT_OPTIONS & settings.keys()}
-        model = make_model(settings.pop("model", label), settings)
-        yield " ".join([label, *(f"{key}={value}" for key, value in chosen.items())]), (model, options)
+        yield " ".join([label, *(f"{key}={value}" for key, value in chosen.items())]), {**spec, **chosen}

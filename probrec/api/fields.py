@@ -13,6 +13,7 @@ from probrec.data.vocabulary import Vocabulary
 from probrec.inference.posterior import Posterior, Structure
 from probrec.serving.ranking import pattern
 from probrec.serving.scorers import FactorScorer
+from probrec.serving.situations import Situations
 from probrec.text.item_text import ItemText
 
 
@@ -32,6 +33,7 @@ class FitFields:
     titles: pd.Series | None = None
     model: Any = None  # never saved: a built-in one is made again from its settings
     text: ItemText | None = None
+    context: Situations | None = None
 
     def __repr__(self) -> str:
         return f"Fit({self.training}; {len(self.users):,} users, {len(self.items):,} items)"

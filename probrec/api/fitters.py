@@ -13,15 +13,17 @@ from probrec.api.training import Training
 from probrec.data.interactions import Interactions, check_interactions
 from probrec.errors import InputError, check_choice
 from probrec.evaluation.protocol import HeldOut, validation_score
-from probrec.inference import nuts
+from probrec.inference import cotraining, nuts
 from probrec.inference.direct import direct_scorer
 from probrec.inference.engines import choose_engine, gaussian_engine, has_own_engine
 from probrec.inference.loop import Stopping, run_chains
 from probrec.inference.negatives import negative_documents
+from probrec.inference.neighbours import graph_scorer
 from probrec.inference.new_items import with_unused_items
 from probrec.inference.posterior import Posterior
 from probrec.inference.structure import Study
-from probrec.models import MF, WMF, Model, NegLDA
+from probrec.models import MF, WMF, Bias, CoTrain, CoTrainHybrid, Model, NegLDA
+from probrec.models.graph import Graph
 from probrec.serving.ranking import pattern
 from probrec.serving.scorers import FactorScorer
 
@@ -53,13 +55,29 @@ class Run:
 
 def fit_directly(model: Model, data: Interactions, run: Run) -> Fit:
     run.refuse(model.name, "method", "chains", "steps", "dropout", "validation")
+    notes: list[str] = []
+    if isinstance(model, Graph):
+        scorer, length = graph_scorer(model, data)
+        model = replace(model, length=length)
+    elif isinstance(model, CoTrain):
+        scorer, *notes = _cotrain(model, data, run)
+    else:
+        scorer = direct_scorer(model, data)
     return wrap(
-        model,
-        data,
-        direct_scorer(model, data.matrix),
-        {},
-        Training(model.name, model.settings(), "direct", run.seed),
+        model, data, scorer, {}, Training(model.name, model.settings(), "direct", run.seed, notes=notes)
     )
+
+
+def _cotrain(model: CoTrain, data: Interactions, run: Run) -> tuple[Any, str]:
+    cotraining.check_size((data.n_users, data.n_items))
+    is_hybrid = isinstance(model, CoTrainHybrid)
+    if is_hybrid and data.features is None and data.attributes is None:
+        raise InputError(
+            f"{model.name} needs item features (items= and features=, or --items and --features), "
+            "user attributes (users=, --users), or both."
+        )
+    labels = (data.label_rows(side) if is_hybrid else None for side in ("item", "user"))
+    return cotraining.cotrain(model, data.matrix, fit_gaussian(Bias(), data, run).scorer, *labels)
 
 
 def fit_gaussian(model: Model, data: Interactions, run: Run) -> Fit:

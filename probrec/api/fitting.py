@@ -10,9 +10,11 @@ import numpy as np
 
 from probrec.api.fitters import Run, fit_counts, fit_directly, fit_gaussian, fit_neglda
 from probrec.api.result import Fit
+from probrec.api.splitting import fit_in_context
 from probrec.data.interactions import Interactions, check_interactions
 from probrec.errors import InputError, check_count, check_positive, check_share
-from probrec.models import BPR, MF, PFEP, WMF, Auto, Bias, ItemKNN, Model, NegLDA, UserKNN
+from probrec.models import BPR, MF, PFEP, WMF, Auto, Bias, ContextSplit, ItemKNN, Model, NegLDA, UserKNN
+from probrec.models.graph import Graph
 from probrec.models.variant import Variant
 
 
@@ -50,8 +52,12 @@ def fit(
         encoder: For PFEP, the same as its own setting.
         progress: Show a bar on standard error. By default, if that is a terminal.
     """
-    model = as_model(model)
     check_interactions(data)
+    if not isinstance(split := as_model(model), ContextSplit):
+        split = ContextSplit(split, "all" if split.uses_context and data.context is not None else "none")
+    if data.context is None and split.by != "none":
+        raise InputError("Splitting needs data with context. Name its columns with context= (--context).")
+    model = as_model(split.model)
     if not data.total > 0:
         raise InputError("There are no rows with a value above 0 to fit.")
     for name, count in (("chains", chains), ("steps", steps), ("batch_size", batch_size)):
@@ -65,7 +71,9 @@ def fit(
         if not isinstance(model, PFEP):
             raise InputError(f"{model.name} takes no encoder. pfep does.")
         model = replace(model, encoder=encoder)
-    if model.predicts_ratings or (isinstance(model, Auto | ItemKNN | UserKNN) and data.looks_like_ratings):
+    if model.predicts_ratings or (
+        isinstance(model, Auto | ItemKNN | UserKNN | Graph) and data.looks_like_ratings
+    ):
         data = data.read_as("ratings")  # a repeated rating must not be added to the first
     if model.predicts_ratings and not np.ptp(data.values):
         raise InputError(
@@ -76,6 +84,18 @@ def fit(
     for_svi = {"batch_size": batch_size, "guide": guide, "optimizer": optimizer}
     for_svi = {name: value for name, value in for_svi.items() if value is not None}
     run = Run(method, chains, steps, dropout, validation, tolerance, for_svi, seed, shows_bar(progress))
+    if data.context is None:
+        return _dispatch(model, data, run)
+    return fit_in_context(
+        data,
+        split,
+        lambda part, has_real_ids: _dispatch(
+            model, part, run if has_real_ids else replace(run, validation=None)
+        ),
+    )
+
+
+def _dispatch(model: Model, data: Interactions, run: Run) -> Fit:
     if isinstance(model, Auto):
         from probrec.api.auto import fit_auto
 

@@ -8,8 +8,8 @@ import pandas as pd
 import scipy.sparse as sp
 
 from probrec.api.fields import FitFields, mean_scorer
-from probrec.data.catalogue import TextColumns, read_titles, tally
-from probrec.data.columns import Column
+from probrec.data.catalogue import item_table, read_titles, tally
+from probrec.data.columns import Column, Columns
 from probrec.errors import InputError, check_count
 from probrec.inference.new_items import with_new_items
 from probrec.models.pfep import WEIGHTS_SITE
@@ -20,7 +20,7 @@ class ReadingText(FitFields):
         self,
         table: Any,
         *,
-        text: TextColumns = None,
+        text: Columns = None,
         item: Column | None = None,
         encoder: Any = None,
         encoding: str | None = None,
@@ -35,7 +35,11 @@ class ReadingText(FitFields):
             raise InputError(f"{self.training.model} reads no text, so it cannot score new items. pfep can.")
         if self.model is None:
             raise InputError("New items need this model's own code again: pr.load(path, model=...).")
-        titles, notes = read_titles(table, item, text, encoding)
+        if self.context is not None:
+            raise InputError(
+                "A model with context cannot take new items. Fit it again with the larger table."
+            )
+        titles, notes = read_titles(item_table(table, item, text, encoding=encoding))
         is_new, items = self.items.match(titles.index) < 0, self.items.extended(titles.index)
         if not is_new.any():
             return self

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
@@ -13,14 +12,17 @@ from probrec.api.diagnosing import Diagnosing
 from probrec.api.fields import mean_scorer
 from probrec.api.reading_text import ReadingText
 from probrec.api.saving import read_fields, write_fit
+from probrec.data.columns import Maybe
+from probrec.data.context import context_roles, read_context, rows_by_situation
 from probrec.data.interactions import Interactions
 from probrec.data.tables import load_table
 from probrec.diagnostics.rates import Rates, Ratings
 from probrec.errors import InputError, check_count, check_share
 from probrec.files import FilePath
 from probrec.inference.gibbs import rating_factors
+from probrec.models import Popular
 from probrec.serving.host_scorers import ProductScorer
-from probrec.serving.ranking import Lists, on_device, top_lists
+from probrec.serving.ranking import Lists, top_lists
 from probrec.serving.scorers import FactorScorer, Scorer
 from probrec.sparse.similarity import as_ones
 
@@ -33,13 +35,20 @@ def _no_columns(users: np.ndarray, items: np.ndarray) -> dict[str, np.ndarray]:
 
 
 class Fit(Diagnosing, ReadingText):
-    @cached_property
-    def device_scorer(self) -> Scorer:
-        return on_device(self.scorer)
-
-    def hidden(self, include_seen: bool) -> sp.csr_array:
-        """The pairs to keep off the lists."""
-        return sp.csr_array(self.seen.shape, dtype=bool) if include_seen else self.seen
+    def in_context(
+        self, context: Any, include_seen: bool = False, hide: str | None = None
+    ) -> tuple[Any, sp.csr_array]:
+        """The scorer of a situation, and the pairs to keep off its lists."""
+        scorer, hidden = self.scorer, self.seen
+        if context is not None:
+            if self.context is None:
+                raise InputError(
+                    "This model was fitted without context. Read the data with context= (--context)."
+                )
+            situation = self.context.situation(context)
+            scorer = self.context.scorer_in(situation, scorer, hidden)
+            hidden = self.context.seen_in(situation, hidden, hide)
+        return scorer, sp.csr_array(hidden.shape, dtype=bool) if include_seen else hidden
 
     def recommend(self, users: Any = None, n: int = 10, **options: Any) -> pd.DataFrame:
         """A frame of user, item, rank and score. See `recommend_in_chunks` for the options."""
@@ -50,9 +59,11 @@ class Fit(Diagnosing, ReadingText):
         users: Any = None,
         n: int = 10,
         *,
+        context: Any = None,
         candidates: Any = None,
         exclude: Any = None,
         include_seen: bool = False,
+        hide: str | None = None,
         interval: float | None = None,
         rank_by: str | float = "mean",
         seed: int = 0,
@@ -62,9 +73,12 @@ class Fit(Diagnosing, ReadingText):
 
         Args:
             users: One id or many. By default, everyone.
+            context: A mapping from dimensions to conditions. Those left out are "unknown".
             candidates: The only items that may appear.
             exclude: Items that may not appear: for everyone, or as a mapping from user to items.
             include_seen: Allow items that the user had in training.
+            hide: With context, hide the user's items of "all" situations, or only of this "situation". By
+                default the latter if training pairs occur in 1.5 situations or more, on average.
             interval: A probability such as 0.9. Adds the rate's std, lower and upper.
             rank_by: The rate's posterior "mean"; one posterior "draw", fixed by `seed`; or a quantile,
                 such as 0.9 to explore or 0.1 to play safe.
@@ -74,7 +88,9 @@ class Fit(Diagnosing, ReadingText):
         if chunk_size is not None:
             check_count("chunk_size", chunk_size)
         rows = np.arange(len(self.users)) if users is None else self.users.indices(users)
-        hidden, allowed = self.hidden(include_seen), None
+        (scorer, hidden), allowed = self.in_context(context, include_seen, hide), None
+        if interval is not None or rank_by != "mean":
+            self._check_is_plain(scorer)
         if candidates is not None:
             allowed = self._item_mask(candidates)
         if isinstance(exclude, Mapping):
@@ -82,14 +98,18 @@ class Fit(Diagnosing, ReadingText):
         elif exclude is not None:
             allowed = ~self._item_mask(exclude) & (True if allowed is None else allowed)
         spread = self._spread(interval)
-        chunks = top_lists(self._ranker(rank_by, seed), rows, n, hidden, allowed, chunk_size)
+        chunks = top_lists(
+            scorer if rank_by == "mean" else self._ranker(rank_by, seed), rows, n, hidden, allowed, chunk_size
+        )
         return (self._frame(lists, "user", self.users.ids, "item", spread) for lists in chunks)
 
-    def predict(self, pairs: Any, *, interval: float | None = None) -> pd.DataFrame:
+    def predict(self, pairs: Any, *, context: Any = None, interval: float | None = None) -> pd.DataFrame:
         """Expected values, as a frame of user, item and prediction.
 
         Args:
-            pairs: (user, item) tuples, a frame with those columns, or `Interactions`.
+            pairs: (user, item) tuples, a frame with those columns, or `Interactions`. Columns named as
+                the dimensions of the context give each row's situation.
+            context: One situation for all the pairs.
             interval: A probability such as 0.9. Adds the rate's std, lower and upper.
         """
         if isinstance(pairs, Interactions):
@@ -99,10 +119,19 @@ class Fit(Diagnosing, ReadingText):
             if not all(pd.api.types.is_list_like(pair) and len(pair) == 2 for pair in pairs):
                 raise InputError("Expected (user, item) pairs, or a frame with those columns.")
             pairs = pd.DataFrame(pairs, columns=["user", "item"])
-        table = load_table(pairs, {"user": None, "item": None}).frame
-        users, items = self.users.indices(table["user"]), self.items.indices(table["item"])
+        table = load_table(
+            pairs, {"user": None, "item": None, "time": None, **context_roles(self.context_columns)}
+        )
+        users, items = self.users.indices(table.frame["user"]), self.items.indices(table.frame["item"])
         ids = {"user": self.users.ids[users], "item": self.items.ids[items]}
-        predictions = self.scorer.predict(users, items)
+        situations = read_context(table, self.context_columns) if context is None else None
+        predictions, everything = np.empty(len(users), np.float32), [(context, np.arange(len(users)))]
+        for situation, rows in everything if situations is None else rows_by_situation(situations):
+            scorer = self.in_context(situation)[0]
+            if interval is not None:
+                self._check_is_plain(scorer)
+            predictions[rows] = scorer.predict(users[rows], items[rows])
+        ids |= {} if situations is None else {name: cells.array for name, cells in situations.items()}
         return pd.DataFrame({**ids, "prediction": predictions, **self._spread(interval)(users, items)})
 
     def similar_items(self, items: Any, n: int = 10) -> pd.DataFrame:
@@ -135,7 +164,7 @@ class Fit(Diagnosing, ReadingText):
     @cached_property
     def _similarity(self) -> Scorer:
         if self._factors:
-            return jax.device_put(self._factors.similarity())
+            return self._factors.similarity()
         used = as_ones(self.observed)
         unit = used.multiply(1 / np.sqrt(np.maximum(used.sum(axis=0), 1))).tocsr()
         return ProductScorer(unit.T.tocsr(), unit)
@@ -152,9 +181,24 @@ class Fit(Diagnosing, ReadingText):
         return None
 
     @property
+    def context_columns(self) -> list[Maybe]:
+        """For `read`: the dimensions of the context, if a file has them."""
+        return [] if self.context is None else list(map(Maybe, self.context.dimensions))
+
+    @property
     def has_intervals(self) -> bool:
-        is_difference = self.training.model == "neglda" and self.training.settings["weight"] > 0
-        return "noise_precision" in self.posterior if self.structure is None else not is_difference
+        if self.structure is None:
+            return "noise_precision" in self.posterior
+        return "negative_topics" not in self.posterior
+
+    @property
+    def has_rates(self) -> bool:
+        """Whether its scores are expected counts."""
+        return isinstance(self.model, Popular) or (self.structure is not None and self.has_intervals)
+
+    def _check_is_plain(self, scorer: Any) -> None:
+        if scorer is not self.scorer:
+            raise InputError("A split model has no uncertainty within a situation. Ask without the context.")
 
     @property
     def _uncertain_scores(self) -> Rates:
@@ -169,16 +213,14 @@ class Fit(Diagnosing, ReadingText):
         return Ratings(*rating_factors(self.posterior), noise_variance, np.array(bounds))
 
     def _ranker(self, rank_by: str | float, seed: int) -> Scorer:
-        if rank_by == "mean":
-            return self.device_scorer
         if rank_by == "draw":
             check_count("seed", seed, least=0)
-            return jax.device_put(self._uncertain_scores.draw(np.random.default_rng(seed)))
+            return self._uncertain_scores.draw(np.random.default_rng(seed))
         if not isinstance(rank_by, float) or not 0 < rank_by < 1:
             raise InputError(
                 f"rank_by must be 'mean', 'draw' or a quantile between 0 and 1, not {rank_by!r}."
             )
-        return jax.device_put(self._uncertain_scores.quantile(rank_by))
+        return self._uncertain_scores.quantile(rank_by)
 
     def _spread(self, interval: float | None) -> PairColumns:
         if interval is None:

@@ -32,6 +32,7 @@ def write_fit(fit: FitFields, path: FilePath) -> None:
         "training": asdict(fit.training),
         "structure": fit.structure and asdict(fit.structure),
         "text": fit.text and describe_text(fit.text, arrays),
+        "context": describe(fit.context, "context", arrays),
     }
     storage.write(path, record, arrays)
 
@@ -70,6 +71,7 @@ def read_fields(path: FilePath, model: Any, encoder: Any) -> dict[str, Any]:
             "titles": record["titles"] and pd.Series(record["titles"], items.ids),
             "model": model,
             "text": record["text"] and rebuild_text(record["text"], arrays, encoder),
+            "context": rebuild(record.get("context"), arrays),
         }
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is not a consistent model file: {error!r}.") from None

@@ -146,7 +146,11 @@ def validation_parts(data: Interactions, seed: int) -> Split:
     merged = Interactions.from_sparse(
         data.matrix, users=data.users.ids, items=data.items.ids, feedback=data.feedback
     )
-    train, validation = split(replace(merged, titles=data.titles), VALIDATION_SHARE, seed=seed + 1_000_003)
+    train, validation = split(
+        replace(merged, titles=data.titles, features=data.features, attributes=data.attributes),
+        VALIDATION_SHARE,
+        seed=seed + 1_000_003,
+    )
     if not (train.total and len(validation)):
         raise InputError(f"{len(merged)} pairs are too few to hold some out for validation.")
     return train, validation

@@ -14,10 +14,14 @@ import pandas as pd
 
 import probrec as pr
 from probrec.cli.demo import run_demo
+from probrec.data.context import context_roles, read_context
 from probrec.data.interactions import Interactions
 from probrec.data.tables import load_table, read_ids, write_csv, write_table
 from probrec.errors import InputError
 from probrec.files import check_destination
+
+_SIDE_TABLES = ("items", "text", "features", "users", "attributes")
+_GIVEN = ("given", "test_users", "train_users")
 
 
 def demo(arguments: Namespace) -> None:
@@ -26,38 +30,45 @@ def demo(arguments: Namespace) -> None:
 
 def models(arguments: Namespace) -> None:
     for name, model in pr.models.MODELS.items():
-        print(f"{name:10}{str(model.__doc__).splitlines()[0]}")
+        print(f"{name:18}{str(model.__doc__).splitlines()[0]}")
         for setting in fields(model):
             default = "(from the data)" if setting.default is None else json.dumps(setting.default)
-            print(f"{'':12}{setting.name}={default}")
+            print(f"{'':20}{setting.name}={default}")
 
 
 def split(arguments: Namespace) -> None:
     names = Path(arguments.train), Path(arguments.test)
     paths = [names]
+    if (arguments.folds is not None) + (arguments.by != "random") + ("given" in arguments) > 1:
+        raise InputError("Choose one way to split: --folds, --given or --by.")
     if arguments.folds is not None:
-        if arguments.by != "random":
-            raise InputError("--folds splits at random, so it cannot go with --by.")
         paths = [tuple(p.with_stem(f"{p.stem}-{n + 1}") for p in names) for n in range(arguments.folds)]  # type: ignore[misc]
     _check_outputs([path for pair in paths for path in pair], [arguments.data])
     data = _read(arguments.data, arguments)
-    if arguments.folds is None:
+    if "given" in arguments:
+        splits = [pr.given_n(data, seed=arguments.seed, **_pick(arguments, *_GIVEN))]
+    elif arguments.folds is None:
         options = {"by": arguments.by, "seed": arguments.seed, "time_format": arguments.time_format}
         splits = [pr.split(data, arguments.test_size, **options)]
     else:
         splits = pr.kfold(data, arguments.folds, seed=arguments.seed)
     for parts, pair in zip(splits, paths, strict=True):
         for part, path in zip(parts, pair, strict=True):
-            write_table([part.to_frame()], path)
+            write_table(
+                [part.to_frame().rename(columns={"value": "rating"} if data.feedback == "ratings" else {})],
+                path,
+            )
             _remark(f"Wrote {len(part):,} rows to {path}.")
 
 
 def fit(arguments: Namespace) -> None:
     _check_outputs(
-        [arguments.output], [arguments.data, arguments.validation, arguments.items, arguments.encoder]
+        [arguments.output],
+        [arguments.data, arguments.validation, arguments.items, arguments.users, arguments.encoder],
     )
-    model = pr.models.make_model(arguments.model, _settings(arguments.set))
-    data = _read(arguments.data, arguments, items=arguments.items, text=arguments.text)
+    split = {"split": "all"} if arguments.context else {}
+    model = pr.models.make_model(arguments.model, split | _settings(arguments.set))
+    data = _read(arguments.data, arguments, **_pick(arguments, *_SIDE_TABLES))
     validation = None if arguments.validation is None else _read(arguments.validation, arguments)
     start = time.perf_counter()
     options = _pick(arguments, "method", "chains", "steps", "dropout", "batch_size", "encoder", "seed")
@@ -70,10 +81,10 @@ def fit(arguments: Namespace) -> None:
 def tune(arguments: Namespace) -> None:
     _check_outputs(
         [arguments.output] if arguments.output else [],
-        [arguments.data, arguments.validation, arguments.items],
+        [arguments.data, arguments.validation, arguments.items, arguments.users],
     )
     model = pr.models.make_model(arguments.model, settings := _settings(arguments.set))
-    data = _read(arguments.data, arguments, items=arguments.items, text=arguments.text)
+    data = _read(arguments.data, arguments, **_pick(arguments, *_SIDE_TABLES))
     validation = None if arguments.validation is None else _read(arguments.validation, arguments)
     space = {name: values for name, values in model.space.items() if name not in settings}
     options = _pick(arguments, "chains", "seed")
@@ -81,14 +92,17 @@ def tune(arguments: Namespace) -> None:
     write_csv([found.trials.reset_index()], sys.stdout.buffer)
     _remark(f"Best: {found.model}, with a validation {found.metric} of {found.score:.4f}.")
     if arguments.output:
-        pr.fit(found.model, data, **options).save(arguments.output)
+        pr.fit(
+            pr.models.ContextSplit(found.model) if arguments.context else found.model, data, **options
+        ).save(arguments.output)
         _remark(f"Saved {arguments.output}.")
 
 
 def recommend(arguments: Namespace) -> None:
     result = _load(arguments, arguments.candidates, arguments.exclude)
     users = arguments.users and result.users.cast(arguments.users)
-    options = _pick(arguments, "include_seen", "interval", "rank_by", "seed")
+    options = _pick(arguments, "include_seen", "hide", "interval", "rank_by", "seed")
+    options["context"] = _situation(result, arguments.context)
     item_files = _pick(arguments, "candidates", "exclude").items()
     items = {
         name: result.items.cast(read_ids(path, "item", arguments.encoding))
@@ -103,14 +117,23 @@ def recommend(arguments: Namespace) -> None:
 
 def predict(arguments: Namespace) -> None:
     result = _load(arguments, arguments.pairs)
-    wanted = _pick(arguments, "user", "item") | {"value": None, "time": None}
-    table = load_table(arguments.pairs, wanted, arguments.encoding).frame
+    wanted = (
+        _pick(arguments, "user", "item")
+        | {"value": None, "time": None}
+        | context_roles(result.context_columns)
+    )
+    found = load_table(arguments.pairs, wanted, arguments.encoding)
+    table, context = found.frame[["user", "item"]], read_context(found, result.context_columns)
+    table = table if context is None else table.assign(**context.set_axis(table.index))
     if arguments.skip_unknown:
         known = (result.users.match(table["user"]) >= 0) & (result.items.match(table["item"]) >= 0)
         _remark(f"Left out {(~known).sum():,} pairs with an unknown id.")
         table = table[known]
-    pairs = pd.DataFrame({"user": result.users.cast(table["user"]), "item": result.items.cast(table["item"])})
-    _emit([result.predict(pairs, interval=arguments.interval)], arguments)
+    pairs = table.assign(user=result.users.cast(table["user"]), item=result.items.cast(table["item"]))
+    _emit(
+        [result.predict(pairs, context=_situation(result, arguments.context), interval=arguments.interval)],
+        arguments,
+    )
 
 
 def similar(arguments: Namespace) -> None:
@@ -137,10 +160,12 @@ def compare(arguments: Namespace) -> None:
     from probrec.api.experiments import contenders
 
     outputs = [path for path in (arguments.output, arguments.plot) if path]
-    _check_outputs(outputs, [arguments.data, arguments.test, arguments.items])
+    _check_outputs(outputs, [arguments.data, arguments.test, arguments.items, arguments.users])
     if arguments.plot:
         picture_format(arguments.plot)
-    options = _pick(arguments, "folds", "seeds", "by", "test_size", "k", "metrics", "by_group", "chains")
+    options = _pick(
+        arguments, "folds", "seeds", "by", "test_size", "k", "metrics", "by_group", "chains", "hide", *_GIVEN
+    )
     if Path(arguments.data).suffix.lower() == ".toml":
         if arguments.models or arguments.test or arguments.items:
             raise InputError("An experiment file names its own models and data.")
@@ -151,7 +176,7 @@ def compare(arguments: Namespace) -> None:
             name, _, assignments = text.partition(":")
             settings = _settings(assignments.split(",") if assignments else None)
             entries |= dict(contenders(text, {"model": name, **settings}))
-        data = _read(arguments.data, arguments, items=arguments.items, text=arguments.text)
+        data = _read(arguments.data, arguments, **_pick(arguments, *_SIDE_TABLES))
         test = arguments.test and _read(arguments.test, arguments)
         studies = [("", pr.compare(entries, data, test, **options))]
     frames = []
@@ -177,8 +202,12 @@ def report(arguments: Namespace) -> None:
 
 def evaluate(arguments: Namespace) -> None:
     result = _load(arguments, arguments.test)
-    options = _pick(arguments, "k", "metrics", "include_seen", "by_group")
-    scores = pr.evaluate(result, _read(arguments.test, arguments), **options)
+    options = _pick(arguments, "k", "metrics", "include_seen", "hide", "by_group")
+    scores = pr.evaluate(
+        result,
+        _read(arguments.test, arguments, context=arguments.context or result.context_columns),
+        **options,
+    )
     values = pd.Series([round(score, 6) for score in scores.values()], dtype=object)
     _emit([pd.DataFrame({"metric": list(scores), "value": values})], arguments)
 
@@ -191,11 +220,9 @@ def _remark(text: str) -> None:
     print(text, file=sys.stderr)
 
 
-def _read(path: str, arguments: Namespace, **item_table: Any) -> Interactions:
-    options = _pick(
-        arguments, "user", "item", "value", "time", "feedback", "returns", "missing", "encoding", "decimal"
-    )
-    data = pr.read(path, **options, **item_table)
+def _read(path: str, arguments: Namespace, **more: Any) -> Interactions:
+    options = _pick(arguments, "user", "item", "value", "time", "context", "feedback", "returns", "missing")
+    data = pr.read(path, **options | _pick(arguments, "encoding", "decimal", "time_format") | more)
     _remark(f"Read {path}: {data.summary()}.")
     return data.binary() if arguments.binary else data
 
@@ -209,6 +236,17 @@ def _settings(assignments: list[str] | None) -> dict[str, Any]:
         except ValueError:
             settings[setting] = text
     return settings
+
+
+def _situation(result: Any, assignments: list[str] | None) -> dict[str, str] | None:
+    if assignments is None:
+        return None
+    if not all("=" in assignment for assignment in assignments):
+        raise InputError("Give the situation as --context NAME=VALUE, such as Time=Weekend.")
+    context = dict(assignment.split("=", 1) for assignment in assignments)
+    if result.context and result.context.split and result.in_context(context)[0] is result.scorer:
+        _remark("The training rows lack this situation, so the model without context answers.")
+    return context
 
 
 def _load(arguments: Namespace, *other_inputs: str | None) -> Any:

@@ -3,10 +3,11 @@
 import re
 from argparse import SUPPRESS, ArgumentParser
 from functools import partial
+from typing import Any
 
 from probrec import __version__
 
-_SPLITS = ["random", "user", "item", "time"]
+_SPLITS = ["random", "user", "item", "pair", "time"]
 
 
 def build_parser() -> ArgumentParser:
@@ -42,9 +43,7 @@ def build_parser() -> ArgumentParser:
     split.add_argument(
         "--folds", type=int, metavar="N", help="write N folds, as train-1.csv, test-1.csv and so on"
     )
-    split.add_argument(
-        "--time-format", metavar="PATTERN", help="such as %%d/%%m/%%Y, if the spelling is ambiguous"
-    )
+    _add_given(split)
     split.add_argument("--seed", type=int, default=0, metavar="N")
     _add_reading(split)
 
@@ -103,6 +102,7 @@ def build_parser() -> ArgumentParser:
         help="mean, draw, or a quantile such as 0.9 (default: mean)",
     )
     recommend.add_argument("--seed", type=int, default=0, metavar="N", help="of --rank-by draw")
+    _add_situation(recommend)
     _add_interval(recommend)
     _add_include_seen(recommend)
     _add_encoding(recommend)
@@ -112,6 +112,7 @@ def build_parser() -> ArgumentParser:
     )
     predict.add_argument("pairs", metavar="PAIRS", help="a file with a user and an item column")
     predict.add_argument("--skip-unknown", action="store_true", help="leave out pairs with an unknown id")
+    _add_situation(predict)
     _add_interval(predict)
     _add_columns(predict, "user", "item")
 
@@ -157,6 +158,8 @@ def _add_comparing(parser: ArgumentParser) -> None:
     option("-k", type=int, nargs="+", help="the lengths of the lists (default: 10)")
     option("--metrics", nargs="+", metavar="NAME", help="(default: ndcg precision recall)")
     option("--chains", type=int, metavar="N", help="for every model that has them")
+    _add_given(parser)
+    _add_hide(parser)
     _add_by_group(parser)
     parser.add_argument("-o", "--output", metavar="OUT", help="all figures, as .csv, .tsv or .parquet")
     parser.add_argument("--plot", metavar="OUT", help="a .png, .svg or .pdf file; one for each study")
@@ -176,8 +179,8 @@ def _add_encoder(parser: ArgumentParser) -> None:
     )
 
 
-def _add_list(parser: ArgumentParser, flag: str, metavar: str, summary: str, dest: str | None = None) -> None:
-    parser.add_argument(flag, nargs="+", action="extend", metavar=metavar, help=summary, dest=dest)
+def _add_list(parser: ArgumentParser, flag: str, metavar: str, summary: str, **options: Any) -> None:
+    parser.add_argument(flag, nargs="+", action="extend", metavar=metavar, help=summary, **options)
 
 
 def _add_length(parser: ArgumentParser) -> None:
@@ -192,6 +195,7 @@ def _add_include_seen(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--include-seen", action="store_true", help="let lists repeat a user's training items"
     )
+    _add_hide(parser)
 
 
 def _add_encoding(parser: ArgumentParser) -> None:
@@ -205,8 +209,28 @@ def _column(text: str) -> int | str:
 
 
 def _add_item_table(parser: ArgumentParser) -> None:
-    parser.add_argument("--items", metavar="FILE", help="a table of items and their text")
+    parser.add_argument("--items", metavar="FILE", help="a table of items, with their text or features")
     _add_text(parser)
+    _add_list(parser, "--features", "COL", "its columns of labels, such as genres", type=_column)
+    parser.add_argument("--users", metavar="FILE", help="a table of users and their attributes")
+    _add_list(parser, "--attributes", "COL", "its columns to use (default: all)", type=_column)
+
+
+def _add_given(parser: ArgumentParser) -> None:
+    option = partial(parser.add_argument, type=int, default=SUPPRESS, metavar="N")
+    option("--given", help="test users reveal N items each, and the rest of theirs are held out")
+    option("--test-users", help="with --given (default: a fifth)")
+    option("--train-users", help="with --given (default: all the others)")
+
+
+def _add_situation(parser: ArgumentParser) -> None:
+    _add_list(parser, "--context", "NAME=VALUE", "the situation, such as Time=Weekend")
+
+
+def _add_hide(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--hide", choices=["all", "situation"], default=SUPPRESS, help="with context: which of a user's items"
+    )
 
 
 def _add_text(parser: ArgumentParser) -> None:
@@ -228,6 +252,16 @@ def _add_columns(parser: ArgumentParser, *roles: str) -> None:
 
 def _add_reading(parser: ArgumentParser) -> None:
     _add_columns(parser, "user", "item", "value", "time")
+    _add_list(
+        parser,
+        "--context",
+        "COL",
+        "columns of context, or parts of the time such as time:weekend",
+        type=_column,
+    )
+    parser.add_argument(
+        "--time-format", metavar="PATTERN", help="such as %%d/%%m/%%Y, if the spelling is ambiguous"
+    )
     parser.add_argument("--decimal", metavar="MARK", help="the decimal mark, if values read two ways")
     parser.add_argument("--binary", action="store_true", help="count each pair once, whatever its value")
     parser.add_argument(

@@ -7,36 +7,39 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from probrec.data.columns import Column
-from probrec.data.tables import load_table
+from probrec.data.columns import Column, Columns, Wanted, numbered
+from probrec.data.tables import Table, load_table
 from probrec.data.vocabulary import Vocabulary
 from probrec.errors import InputError
 
-TextColumns = Column | Sequence[Column] | None
 _MOST_REPEATS = 100_000
 
 
-def read_titles(
-    source: Any, item: Column | None, text: TextColumns, encoding: str | None = None
-) -> tuple[pd.Series, list[str]]:
-    """Text by item id, and notes on what was merged or left out. An item's distinct texts are joined."""
+def item_table(
+    source: Any, item: Column | None, text: Columns, features: Columns = None, encoding: str | None = None
+) -> Table:
     if isinstance(source, dict | pd.Series):
         source, item, text = pd.Series(source).rename_axis("item").reset_index(name="text"), None, None
-    columns = [text] if text is None or isinstance(text, str | int) else list(text)
-    tables = [load_table(source, {"item": item, "text": column}, encoding).frame for column in columns]
-    if not tables or "text" not in tables[0]:
+    texts: Wanted = {"text": None} if text is None else numbered("text", text)
+    table = load_table(source, {"item": item, **texts, **numbered("features", features)}, encoding)
+    if len(table.names) == 1:
         raise InputError("Name the item table's column of text with text= (--text), by name or position.")
-    rows = pd.concat(tables)
-    blank = rows["item"].isna()
-    items, codes = Vocabulary.encode(rows["item"][~blank], "item")
-    cells = rows["text"][~blank].astype(object).fillna("").astype(str).str.strip()
-    distinct = pd.DataFrame({"code": codes, "text": cells.to_numpy()}).query("text != ''").drop_duplicates()
+    return table
+
+
+def read_titles(table: Table) -> tuple[pd.Series, list[str]]:
+    """Text by item id, and notes on what was merged or left out. An item's distinct texts are joined."""
+    blank = table.frame["item"].isna()
+    items, codes = Vocabulary.encode(table.frame["item"][~blank], "item")
+    columns = [cells[~blank].set_axis(codes).astype(object) for _, cells in table.group("text").items()]
+    cells = pd.concat(columns or [pd.Series(dtype=object)]).fillna("").astype(str).str.strip()
+    distinct = pd.DataFrame({"code": cells.index, "text": cells.array}).query("text != ''").drop_duplicates()
     titles = distinct.set_index("code")["text"]
     if titles.index.has_duplicates:
         titles = titles.groupby("code").agg(" ".join)
     counts = {
-        "duplicate item rows merged": rows.index[~blank].nunique() - len(items),
-        "item rows with no id left out": rows.index[blank].nunique(),
+        "duplicate item rows merged": len(codes) - len(items),
+        "item rows with no id left out": blank.sum(),
     }
     return titles.reindex(range(len(items)), fill_value="").set_axis(items.ids), tally(counts)
 

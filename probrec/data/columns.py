@@ -2,18 +2,30 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
 
 from probrec.errors import InputError
 
 Column = str | int
+Columns = Column | Sequence[Column] | None
 Wanted = Mapping[str, Column | None]  # role → the user's choice, or None for the role's usual name
 
 ID_ROLES = ("user", "item")
-_USUAL_NAMES = {"user": {"user", "userid"}, "item": {"item", "itemid"}, "text": {"text", "title"}}
+REST = "rest"  # the role of all the columns that have no other
+_USUAL_NAMES = {
+    "user": {"user", "userid"},
+    "item": {"item", "itemid"},
+    "value": {"value", "rating"},
+    "text": {"text", "title"},
+}
 
 
 class Either(str):
     """A column of this name, or else of its role's usual name."""
+
+
+class Maybe(str):
+    """A column of this name, if there is one."""
 
 
 def plain(name: object) -> str:
@@ -21,23 +33,40 @@ def plain(name: object) -> str:
     return re.sub(r"[\s_\-]+", "", str(name)).casefold()
 
 
+def listed(columns: Columns) -> list[Column]:
+    return [] if columns is None else [columns] if isinstance(columns, str | int) else list(columns)
+
+
+def numbered(option: str, columns: Columns) -> dict[str, Column]:
+    """A role for each column of an option that takes several."""
+    return {f"{option} {number}": column for number, column in enumerate(listed(columns))}
+
+
 def locate(header: Sequence[object], wanted: Wanted) -> dict[str, int]:
     """The position of each role's column. Ids, and whatever the user named, must be there."""
-    positions = {}
+    positions, names = {}, ", ".join(map(repr, header[:20]))
     for role, choice in wanted.items():
-        found = matches(header, role, choice)
-        names = ", ".join(map(repr, header[:20]))
+        found, option = matches(header, role, choice), role.split()[0]
         if len(found) > 1:
-            raise InputError(f"More than one column could be the {role} column among {names}.")
-        if found:
+            raise InputError(f"More than one column could be the {option} column among {names}.")
+        if found and role != REST:
             positions[role] = found[0]
-        elif choice is not None or role in ID_ROLES:
+        elif not isinstance(choice, Maybe | None) or role in ID_ROLES:
+            close = get_close_matches(str(choice), list(map(str, header)), n=1)
             raise InputError(
                 f"No column {role if choice is None else choice!r}; the columns are {names}. "
-                f"Choose one with {role}= (--{role}): by name or, with no header, by position from 0."
+                + "".join(f"Did you mean {name!r}? " for name in close)
+                + f"Choose one with {option}= (--{option}): by name or, with no header, by position from 0."
             )
-    if len(set(positions.values())) < len(positions):
-        raise InputError(f"One column cannot serve twice among {', '.join(positions)}.")
+    chosen = {at for role, at in positions.items() if wanted[role] is not None}
+    for role in [role for role in positions if wanted[role] is None and role not in ID_ROLES]:
+        if positions[role] in chosen:  # a context column may well be called Time
+            del positions[role]
+    single = [role for role in positions if role in (*ID_ROLES, "value", "time")]
+    if len({positions[role] for role in single}) < len(single):
+        raise InputError(f"One column cannot serve twice among {', '.join(single)}.")
+    if REST in wanted:
+        positions |= numbered(REST, [at for at in range(len(header)) if at not in positions.values()])  # type: ignore[arg-type]
     return positions
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from probrec.data.columns import ID_ROLES, Either, Wanted, locate, matches
+from probrec.data.columns import ID_ROLES, REST, Either, Maybe, Wanted, locate, matches
 from probrec.errors import InputError
 
 SEPARATORS = ("::", "\t", ";", ",", "|", " ")
@@ -39,8 +39,8 @@ def decode(raw: bytes, encoding: str | None) -> str:
         ) from None
 
 
-def parse(text: str, wanted: Wanted) -> tuple[pd.DataFrame, list[str] | None]:
-    """The wanted columns as text, named by role, and the header if there is one."""
+def parse(text: str, wanted: Wanted) -> tuple[pd.DataFrame, dict[str, object]]:
+    """The wanted columns as text, named by role, and each one's header or position."""
     top = [
         line.group()
         for line, _ in zip(re.finditer(r".*?(\r\n|\r|\n|$)", text), range(_TOP_LINES), strict=False)
@@ -53,7 +53,7 @@ def parse(text: str, wanted: Wanted) -> tuple[pd.DataFrame, list[str] | None]:
         table = table[
             ~table.eq({role: layout.header[at] for role, at in layout.positions.items()}).all(axis=1)
         ]
-    return table, layout.header
+    return table, {role: layout.header[at] if layout.header else at for role, at in layout.positions.items()}
 
 
 def _split(line: str, separator: str) -> list[str]:
@@ -92,18 +92,21 @@ def _without_header(top: list[str], wanted: Wanted) -> _Layout:
     )
     cells = rows[first_line]
 
+    wanted = {role: choice for role, choice in wanted.items() if not isinstance(choice, Maybe)}
     by_position = any(isinstance(choice, int) for choice in wanted.values())
     if by_position:
         wanted = {role: None if isinstance(choice, Either) else choice for role, choice in wanted.items()}
     by_name = any(isinstance(choice, str) for choice in wanted.values())
-    looks_like_data = any(_NUMBER.fullmatch(cell) for cell in cells) and len(cells) <= len(wanted)
+    looks_like_data = any(_NUMBER.fullmatch(cell) for cell in cells) and (
+        len(cells) <= len(wanted) or REST in wanted
+    )
     if by_name or not (by_position or looks_like_data):
         locate(cells, {role: None if isinstance(c, int) else c for role, c in wanted.items()})
         raise InputError("Give the columns all by name or all by position.")
     usual = {
         role: at
         for at, role in enumerate(wanted)
-        if at < len(cells) and (role in ID_ROLES or not by_position)
+        if at < len(cells) and (role in ID_ROLES or not by_position) and role != REST
     }
     chosen = {role: usual.get(role) if choice is None else choice for role, choice in wanted.items()}
     return _Layout(separator, first_line, len(cells), locate(range(len(cells)), chosen))
@@ -133,7 +136,9 @@ def _read_columns(text: str, layout: _Layout) -> pd.DataFrame:
                 newlines_in_values='"' in text,
                 invalid_row_handler=on_ragged_row,
             ),
-            pa.csv.ConvertOptions(include_columns=kept, column_types=dict.fromkeys(kept, pa.large_string())),
+            pa.csv.ConvertOptions(
+                include_columns=list(dict.fromkeys(kept)), column_types=dict.fromkeys(kept, pa.large_string())
+            ),
         )
     except pa.ArrowInvalid as error:
         if not ragged:
@@ -145,4 +150,4 @@ def _read_columns(text: str, layout: _Layout) -> pd.DataFrame:
         ) from None
     if table[0][-1].as_py() != _END:
         raise InputError(f"A quote opens in row {len(table):,} and never closes.")
-    return table[:-1].rename_columns(list(layout.positions)).to_pandas()
+    return table[:-1].select(kept).rename_columns(list(layout.positions)).to_pandas()

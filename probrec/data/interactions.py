@@ -10,8 +10,11 @@ import pandas as pd
 import scipy.sparse as sp
 from scipy.special import entr
 
-from probrec.data.catalogue import TextColumns, bags_as_text, read_titles, tally
-from probrec.data.columns import Column
+from probrec.data.catalogue import bags_as_text, item_table, read_titles, tally
+from probrec.data.columns import REST, Column, Columns, listed, numbered
+from probrec.data.context import checked, from_times, situations
+from probrec.data.labels import Labels
+from probrec.data.tables import load_table
 from probrec.data.vocabulary import Vocabulary, as_index
 from probrec.errors import InputError, check_choice
 
@@ -27,7 +30,8 @@ _MOST_RATING_VALUES = 21
 class Interactions:
     """Rows of (user, item, value, time), in their original order.
 
-    Rows may repeat a pair. `matrix` merges them: counts add up, and of ratings the last row stands.
+    Rows may repeat a pair. `matrix` merges them: counts add up, and of ratings the last row stands or,
+    with context, their mean.
     """
 
     users: Vocabulary
@@ -40,6 +44,9 @@ class Interactions:
     titles: pd.Series | None = None
     notes: tuple[str, ...] = field(default=())
     text: "TextData | None" = None  # set by a text model's `prepare`
+    context: pd.DataFrame | None = None  # rows × dimensions
+    features: Labels | None = None  # of the items
+    attributes: Labels | None = None  # of the users
 
     def __post_init__(self) -> None:
         check_choice("feedback", self.feedback, FEEDBACK)
@@ -108,6 +115,8 @@ class Interactions:
     @cached_property
     def matrix(self) -> sp.csr_array:
         """Users × items, one entry a pair. A count of zero is no entry; a rating of zero is one."""
+        if self.feedback == "ratings" and self.context is not None:
+            return self.without_context().matrix
         if self.feedback == "ratings":
             keep = ~pd.Index(self.pair_keys()).duplicated(keep="last")
         else:
@@ -134,6 +143,11 @@ class Interactions:
 
         return ModelData(counts, self.n_users, self.n_items, self.total, self.effective_items, text=self.text)
 
+    def label_rows(self, side: str) -> sp.csr_array | None:
+        """Items × features, or users × attributes."""
+        labels, ids = (self.features, self.items.ids) if side == "item" else (self.attributes, self.users.ids)
+        return None if labels is None else labels.rows(ids)
+
     def pair_keys(self) -> np.ndarray:
         """One number for each row, equal where two rows name the same pair."""
         return self.user_index.astype(np.int64) * self.n_items + self.item_index
@@ -146,7 +160,23 @@ class Interactions:
             item_index=self.item_index[rows],
             values=self.values[rows],
             times=None if self.times is None else self.times.iloc[rows].reset_index(drop=True),
+            context=None if self.context is None else self.context.iloc[rows].reset_index(drop=True),
             notes=(),
+        )
+
+    def without_context(self) -> "Interactions":
+        """Each rating becomes the mean of its pair's."""
+        if self.context is None:
+            return self
+        values = pd.Series(self.values)
+        values = values.groupby(self.pair_keys()).transform("mean") if self.feedback == "ratings" else values
+        return replace(self, values=values.to_numpy(np.float32), context=None)
+
+    def with_context(self, parts: str | Sequence[str], time_format: str | None = None) -> "Interactions":
+        """With more dimensions, from the times: "time:daytime", "time:weekend" and so on."""
+        derived = pd.DataFrame(from_times(self.times, list(map(str, listed(parts))), time_format))
+        return replace(
+            self, context=checked(derived if self.context is None else self.context.assign(**derived))
         )
 
     def read_as(self, feedback: str) -> "Interactions":
@@ -168,22 +198,31 @@ class Interactions:
         return replace(kept, items=items, item_index=places[kept.item_index], titles=None, text=None)
 
     def binary(self) -> "Interactions":
-        """Each pair once, at its first row, with a count of 1."""
+        """Each pair once (in each situation), at its first row, with a count of 1."""
         used = self if self.feedback == "ratings" else self.select(self.values > 0)
-        first = used.select(~pd.Index(used.pair_keys()).duplicated())
+        keys = pd.DataFrame({"pair": used.pair_keys()})
+        keys["situation"] = 0 if used.context is None else situations(used.context)[0]
+        first = used.select(~keys.duplicated().to_numpy())
         return replace(first, values=np.ones(len(first), np.float32), feedback="counts", notes=self.notes)
 
     def with_items(
-        self, table: Any, *, text: TextColumns = None, item: Column | None = None, encoding: str | None = None
+        self,
+        table: Any,
+        *,
+        text: Columns = None,
+        features: Columns = None,
+        item: Column | None = None,
+        encoding: str | None = None,
     ) -> "Interactions":
-        """With each item's text, from a file, a frame, or a mapping from id to text.
+        """With each item's text and features, from a file, a frame, or a mapping from id to text.
 
         Items found only in the table join the others, with no rows.
         """
-        titles, notes = read_titles(table, item, text, encoding)
+        table = item_table(table, item, text, features, encoding)
+        titles, notes = read_titles(table)
         items = self.items.extended(titles.index)
-        listed = items.match(titles.index)
-        if not (listed < self.n_items).any():
+        places = items.match(titles.index)
+        if not (places < self.n_items).any():
             raise InputError(
                 f"The item table has none of the log's items, such as {self.items.ids[:3].tolist()}. "
                 f"Its ids begin {titles.index[:3].tolist()}."
@@ -191,12 +230,41 @@ class Interactions:
         counts = {
             "items only in the item table": len(items) - self.n_items,
             "items missing from the item table": len(items) - len(titles),
-            "empty titles": (titles == "").sum(),
+            "empty titles": (titles == "").sum() * (has_text := not table.group("text").empty),
         }
-        titles = titles.set_axis(listed).reindex(range(len(items)), fill_value="").set_axis(items.ids)
-        return replace(
-            self, items=items, titles=titles, text=None, notes=(*self.notes, *notes, *tally(counts))
+        labels = self.features
+        if features is not None:
+            rows = table.frame["item"].notna()
+            labels = Labels.of(table.frame["item"][rows], table.group("features")[rows], "item")
+            counts["item features"] = len(labels.names)
+        titles = titles.set_axis(places).reindex(range(len(items)), fill_value="").set_axis(items.ids)
+        if not has_text:
+            titles = None if self.titles is None else self.titles.reindex(items.ids, fill_value="")
+        notes = [*self.notes, *notes, *tally(counts)]
+        return replace(self, items=items, titles=titles, text=None, features=labels, notes=tuple(notes))
+
+    def with_users(
+        self,
+        table: Any,
+        *,
+        attributes: Columns = None,
+        user: Column | None = None,
+        encoding: str | None = None,
+    ) -> "Interactions":
+        """With each user's attributes, from a file or a frame: these columns, or else all but the id."""
+        option, roles = (
+            ("attributes", numbered("attributes", attributes)) if attributes else (REST, {REST: None})
         )
+        found = load_table(table, {"user": user, **roles}, encoding)
+        rows = found.frame["user"].notna()
+        labels = Labels.of(found.frame["user"][rows], found.group(option).reindex(rows.index)[rows], "user")
+        absent = np.count_nonzero(labels.owners.match(self.users.ids) < 0)
+        if absent == self.n_users:
+            raise InputError(
+                f"The user table has none of the log's users, such as {self.users.ids[:3].tolist()}."
+            )
+        counts = {"user attributes": len(labels.names), "users missing from the user table": int(absent)}
+        return replace(self, attributes=labels, notes=(*self.notes, *tally(counts)))
 
     def with_words(
         self, counts: Any, *, words: Sequence[str] | None = None, items: Iterable[Any] | None = None
@@ -213,7 +281,8 @@ class Interactions:
             "item": self.items.ids[self.item_index],
             "value": self.values,
         }
-        return pd.DataFrame(columns if self.times is None else {**columns, "time": self.times})
+        frame = pd.DataFrame(columns if self.times is None else {**columns, "time": self.times})
+        return frame if self.context is None else frame.assign(**self.context)
 
     def summary(self) -> str:
         """What was read, merged and left out."""
@@ -221,7 +290,11 @@ class Interactions:
         zeros = 0 if self.feedback == "ratings" else np.count_nonzero(self.values == 0)
         if zeros:
             parts.append(f"{zeros:,} rows with a count of 0 ignored")
-        if repeats := len(self) - zeros - self.matrix.nnz:
+        if self.context is not None:
+            parts.append(
+                f"{len(situations(self.context)[1]):,} situations, {self.matrix.nnz:,} distinct pairs"
+            )
+        elif repeats := len(self) - zeros - self.matrix.nnz:
             how = "the last rating stands" if self.feedback == "ratings" else "counts added"
             parts.append(f"{repeats:,} repeated pairs merged ({how})")
         return ", ".join([*parts, *self.notes])

@@ -4,7 +4,6 @@ import io
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path, PurePosixPath
 from zipfile import BadZipFile, ZipFile, is_zipfile
 
@@ -13,6 +12,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from probrec.data.interactions import Interactions
+from probrec.data.labels import Labels
 from probrec.data.reading import read
 from probrec.errors import InputError, check_choice, optional
 from probrec.files import cache_folder
@@ -36,6 +36,10 @@ class Archive:
     def lines(self, name: str) -> list[str]:
         return [line.decode("latin-1") for line in self[name].splitlines()]
 
+    def table(self, name: str, separator: str, columns: list[str]) -> pd.DataFrame:
+        rows = [line.split(separator)[: len(columns)] for line in self.lines(name) if line]
+        return pd.DataFrame(rows, columns=columns)
+
 
 @dataclass(frozen=True)
 class Source:
@@ -49,15 +53,36 @@ def _titled(data: Interactions, titles: dict[str, str]) -> Interactions:
     return replace(data, titles=pd.Series(titles).reindex(data.items.ids, fill_value=""))
 
 
-def _movielens(ratings: str, movies: str, separator: str, archive: Archive) -> Interactions:
-    fields = (line.split(separator) for line in archive.lines(movies))
-    return _titled(read(archive[ratings], feedback="ratings"), {movie: title for movie, title, *_ in fields})
+def _described(data: Interactions, movies: pd.DataFrame) -> Interactions:
+    """From a table of ids, titles, and then genres."""
+    labels = Labels.of(movies.iloc[:, 0], movies.iloc[:, 2:], "item")
+    return replace(_titled(data, dict(movies.iloc[:, :2].to_numpy())), features=labels)
+
+
+def _movielens_100k(archive: Archive) -> Interactions:
+    genres = [line.partition("|")[0] for line in archive.lines("u.genre") if line]
+    movies = archive.table("u.item", "|", ["item", "title", "date", "video", "address", *genres])
+    users = archive.table("u.user", "|", ["user", "age", "gender", "occupation"])
+    data = read(archive["u.data"], feedback="ratings", users=users)
+    return _described(data, movies[["item", "title", *genres]])
+
+
+def _movielens_1m(archive: Archive) -> Interactions:
+    users = archive.table("users.dat", "::", ["user", "gender", "age", "occupation"])
+    data = read(archive["ratings.dat"], feedback="ratings", users=users)
+    return _described(data, archive.table("movies.dat", "::", ["item", "title", "genre"]))
+
+
+def _movielens_plots(archive: Archive) -> Interactions:
+    """ML-1M, with plots in place of titles."""
+    plots = archive.table("ml_plot.dat", "::", ["item", "text"]).set_index("item")["text"]
+    return _titled(load("ml-1m"), plots.to_dict())
 
 
 def _movielens_latest(archive: Archive) -> Interactions:
-    movies = pd.read_csv(io.BytesIO(archive["movies.csv"]), dtype=str, index_col="movieId")
+    movies = pd.read_csv(io.BytesIO(archive["movies.csv"]), dtype=str)
     data = read(archive["ratings.csv"], item="movieId", value="rating", time="timestamp")
-    return _titled(data, movies["title"].rename(index=str).to_dict())
+    return _described(data, movies)
 
 
 def _item_lists(lines: list[str]) -> Interactions:
@@ -92,12 +117,13 @@ def _gowalla(archive: Archive) -> Interactions:
 
 
 def _depaulmovie(archive: Archive) -> Interactions:
-    return replace(read(archive["ratings.txt"], value="rating"), times=None)  # its Time is weekday or weekend
+    return read(archive["ratings.txt"], context=["Time", "Location", "Companion"])
 
 
 def _incarmusic(archive: Archive) -> Interactions:
     optional("openpyxl", "excel")
-    return read(pd.read_excel(io.BytesIO(archive["Data_InCarMusic.xlsx"]), dtype=str), value="rating")
+    rows = pd.read_excel(io.BytesIO(archive["Data_InCarMusic.xlsx"]), dtype=str).rename(columns=str.strip)
+    return read(rows, context=list(rows.columns[3:]))
 
 
 _GROUPLENS = "https://files.grouplens.org/datasets/movielens"
@@ -108,16 +134,17 @@ SOURCES = {
     "ml-100k": Source(
         "GroupLens",
         f"{_GROUPLENS}/ml-100k.zip",
-        partial(_movielens, "u.data", "u.item", "|"),
+        _movielens_100k,
         "md5:0e33842e24a9c977be4e0107933c0723",
     ),
     "ml-1m": Source(
         "GroupLens",
         f"{_GROUPLENS}/ml-1m.zip",
-        partial(_movielens, "ratings.dat", "movies.dat", "::"),
+        _movielens_1m,
         "md5:c4d9eecfca2ab87c1945afe126590906",
     ),
     "ml-latest-small": Source("GroupLens", f"{_GROUPLENS}/ml-latest-small.zip", _movielens_latest),
+    "ml-plots": Source("GroupLens; plots by Kim et al. 2016, as Cornac keeps them", None, _movielens_plots),
     "filmtrust": Source(
         "Guo, Zhang and Yorke-Smith 2013",
         "https://www.librec.net/datasets/filmtrust.zip",

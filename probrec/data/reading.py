@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
@@ -9,8 +10,8 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from probrec.data.catalogue import TextColumns
-from probrec.data.columns import Column, Either, locate, plain
+from probrec.data.columns import Column, Columns, Either, plain
+from probrec.data.context import context_roles, read_context
 from probrec.data.interactions import LARGEST_VALUE, Interactions
 from probrec.data.tables import Table, load_table
 from probrec.data.vocabulary import Vocabulary
@@ -26,21 +27,28 @@ def read(
     item: Column | None = None,
     value: Column | None = None,
     time: Column | None = None,
+    context: Columns = None,
     items: Any = None,
-    text: TextColumns = None,
+    text: Columns = None,
+    features: Columns = None,
+    users: Any = None,
+    attributes: Columns = None,
     feedback: str | None = None,
     returns: str = "error",
     missing: str = "error",
     encoding: str | None = None,
     decimal: str | None = None,
+    time_format: str | None = None,
 ) -> Interactions:
     """Read interactions from delimited text, Parquet, a pandas or polars frame, or a scipy matrix.
 
     Args:
         user, item, value, time: Columns, by name or (with no header) by position from 0. Columns with
             these very names need no argument. Without a value column each row counts 1.
-        items, text: A table of items, and its column or columns of text. Its id column has the name of
-            the log's, or is called item; `Interactions.with_items` takes any other.
+        context: Columns that describe a row's situation, or parts of its time such as "time:weekend".
+        items, text, features: A table of items, its columns of text, and its columns of labels such as
+            genres. Its id column has the name of the log's, or is called item; `with_items` takes any other.
+        users, attributes: A table of users, and its columns of labels. By default, all but the id.
         feedback: "counts" add up when a pair repeats; of "ratings" the last stands. The default is
             "ratings" if the value column is called so.
         returns: Rows with a negative value are an "error", or "drop" them, or "net" them against the
@@ -48,30 +56,38 @@ def read(
         missing: Rows with a blank id, or a blank or infinite value, are an "error", or "drop" them.
         encoding: Of a text file that is not UTF-8 or UTF-16.
         decimal: The decimal mark, "." or ",", for values such as 1,250 that read two ways.
+        time_format: A `strptime` pattern, for times whose spelling is ambiguous.
     """
     check_choice("returns", returns, ("error", "drop", "net"))
     check_choice("missing", missing, ("error", "drop"))
     check_choice("decimal mark", decimal or ".", (".", ","))
-    if text is not None and items is None:
-        raise InputError(
-            "text= (--text) names a column of the item table. Give that table as items= (--items)."
-        )
-    wanted = {"user": user, "item": item, "value": value, "time": time}
+    for option, columns, name, given in (
+        ("text", text, "items", items),
+        ("features", features, "items", items),
+        ("attributes", attributes, "users", users),
+    ):
+        if columns is not None and given is None:
+            raise InputError(
+                f"{option}= (--{option}) names a column of the table {name}= (--{name}). Give that."
+            )
+    wanted = {"user": user, "item": item, "value": value, "time": time, **context_roles(context)}
     with _naming(source):
         if sp.issparse(source):
             data = Interactions.from_sparse(source, feedback=feedback or "counts")
         else:
             table = load_table(source, wanted, encoding)
-            if table.header and "value" in table.frame and feedback is None:
-                name = plain(table.header[locate(table.header, wanted)["value"]])
-                feedback = "ratings" if name in ("rating", "ratings") else None
-            data = _interactions(table, feedback or "counts", returns, missing, decimal, value is not None)
-    if items is None:
-        return data
-    with _naming(items):
-        return data.with_items(
-            items, text=text, item=Either(item) if isinstance(item, str) else None, encoding=encoding
-        )
+            is_rating = plain(table.names.get("value")) in ("rating", "ratings")
+            feedback = feedback or ("ratings" if is_rating else "counts")
+            data, kept = _interactions(table, feedback, returns, missing, decimal, value is not None)
+            data = replace(data, context=read_context(replace(table, frame=kept), context, time_format))
+    user, item = (Either(name) if isinstance(name, str) else None for name in (user, item))
+    if items is not None:
+        with _naming(items):
+            data = data.with_items(items, text=text, features=features, item=item, encoding=encoding)
+    if users is not None:
+        with _naming(users):
+            data = data.with_users(users, attributes=attributes, user=user, encoding=encoding)
+    return data
 
 
 @contextmanager
@@ -84,12 +100,12 @@ def _naming(source: Any) -> Iterator[None]:
 
 def _interactions(
     table: Table, feedback: str, returns: str, missing: str, decimal: str | None, value_chosen: bool
-) -> Interactions:
+) -> tuple[Interactions, pd.DataFrame]:
     rows, notes = table.frame, []
     if "value" not in rows:
         notes.append("no value column, so each row counts 1")
     rows = rows.assign(value=_numbers(rows, decimal) if "value" in rows else 1.0)
-    if table.header is None and not value_chosen and rows["value"].min() >= _SMALLEST_TIMESTAMP:
+    if table.names.get("value") == 2 and not value_chosen and rows["value"].min() >= _SMALLEST_TIMESTAMP:
         raise InputError("The third column looks like times, not counts. Say so with time=2 (--time 2).")
 
     incomplete = rows["user"].isna() | rows["item"].isna() | ~np.isfinite(rows["value"])
@@ -120,7 +136,9 @@ def _interactions(
     items, item_index = Vocabulary.encode(rows["item"], "item")
     times = rows["time"].reset_index(drop=True) if "time" in rows else None
     values = rows["value"].to_numpy(np.float32, copy=True)
-    return Interactions(users, items, user_index, item_index, values, times, feedback, notes=tuple(notes))
+    return Interactions(
+        users, items, user_index, item_index, values, times, feedback, notes=tuple(notes)
+    ), rows
 
 
 def _numbers(rows: pd.DataFrame, decimal: str | None) -> np.ndarray:

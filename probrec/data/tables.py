@@ -26,24 +26,29 @@ class Table:
     """Columns named by role, indexed by row number from 1, with None for a blank id."""
 
     frame: pd.DataFrame
-    header: list[Any] | None
+    names: dict[str, Any]  # each role's header or, with none, its position
+
+    def group(self, option: str) -> pd.DataFrame:
+        """The columns of an option that takes several, under their own names."""
+        roles = [role for role in self.frame if role.split()[0] == option]
+        return pd.DataFrame({self.names[role]: self.frame[role] for role in roles})
 
 
 def load_table(source: Any, wanted: Wanted, encoding: str | None = None) -> Table:
     """From a path, the bytes of a text file, or a pandas, polars or Arrow table."""
-    header: list[Any] | None
     if isinstance(source, str | PathLike):
         source = _open(Path(source))
     if isinstance(source, bytes):
-        frame, header = delimited.parse(delimited.decode(source, encoding), wanted)
+        frame, names = delimited.parse(delimited.decode(source, encoding), wanted)
         frame = frame.assign(**{role: _tidy_ids(frame[role]) for role in ID_ROLES if role in frame})
     elif isinstance(source, pd.DataFrame):
-        header = list(source.columns)
-        frame = pd.DataFrame({role: source.iloc[:, at].array for role, at in locate(header, wanted).items()})
+        positions = locate(list(source.columns), wanted)
+        names = {role: source.columns[at] for role, at in positions.items()}
+        frame = pd.DataFrame({role: source.iloc[:, at].array for role, at in positions.items()})
     elif hasattr(source, "__arrow_c_stream__"):
         arrow = pa.table(source)
-        header = arrow.column_names
-        positions = locate(header, wanted)
+        positions = locate(arrow.column_names, wanted)
+        names = {role: arrow.column_names[at] for role, at in positions.items()}
         picked = pa.table({role: arrow.column(at) for role, at in positions.items()})
         frame = picked.to_pandas(integer_object_nulls=True)  # floats would round long ids
     else:
@@ -51,7 +56,7 @@ def load_table(source: Any, wanted: Wanted, encoding: str | None = None) -> Tabl
     frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
     blank = pd.DataFrame({role: _is_blank(frame[role]) for role in frame})
     frame = frame.mask(blank) if blank.any(axis=None) else frame
-    return Table(frame[~blank.all(axis=1)], header)
+    return Table(frame[~blank.all(axis=1)], names)
 
 
 def read_ids(path: FilePath, role: str, encoding: str | None = None) -> pd.Series:

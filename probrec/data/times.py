@@ -11,20 +11,36 @@ from probrec.errors import InputError
 
 def instants(times: pd.Series | None, time_format: str | None = None) -> np.ndarray:
     """Numbers that sort as the times do. Text that reads two ways is an error."""
+    codes, distinct = _distinct(times, time_format)
+    return (distinct.asi8 if distinct.dtype.kind == "M" else distinct.to_numpy())[codes]
+
+
+def dates(times: pd.Series | None, time_format: str | None = None) -> tuple[np.ndarray, pd.DatetimeIndex]:
+    """Each row's place among the distinct times, and those. Numbers count from 1970, in seconds or less."""
+    codes, distinct = _distinct(times, time_format)
+    if distinct.dtype.kind == "M":
+        return codes, distinct
+    for unit, per_second in (("s", 1), ("ms", 1e3), ("us", 1e6), ("ns", 1e9)):
+        if distinct.min() >= 1e8 * per_second and distinct.max() < 9e9 * per_second:
+            return codes, pd.to_datetime(distinct, unit=unit)
+    raise InputError(
+        f"The time {distinct[0]} is no date. Give its spelling with time_format= (--time-format)."
+    )
+
+
+def _distinct(times: pd.Series | None, time_format: str | None) -> tuple[np.ndarray, pd.Index]:
     if times is None:
         raise InputError("These rows have no times. Name the column with time= (--time).")
     if times.isna().any():
         raise InputError(f"Row {times.isna().argmax() + 1:,} has no time.")
     codes, distinct = pd.factorize(times)
-    if distinct.dtype.kind in "iuf":
-        return distinct.to_numpy()[codes]
-    if distinct.dtype.kind == "M":
-        return distinct.asi8[codes]
+    if distinct.dtype.kind == "M" or (distinct.dtype.kind in "iuf" and time_format is None):
+        return codes, distinct
     text = distinct.astype(str).str.strip()
     numbers = pd.to_numeric(text, errors="coerce")
     if time_format is None and not numbers.hasnans:
-        return numbers.to_numpy()[codes]
-    return _parse(text, time_format).asi8[codes]
+        return codes, numbers
+    return codes, _parse(text, time_format)
 
 
 def _parse(text: pd.Index, time_format: str | None) -> pd.DatetimeIndex:

@@ -1,6 +1,7 @@
 """The mapping between raw ids and indices."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,11 @@ class Vocabulary:
 
     def match(self, ids: Any) -> np.ndarray:
         """Indices by spelling, so that 17 meets "17"; −1 where there is none."""
-        return self.ids.astype(str).get_indexer(_one_type(as_index(ids)).astype(str))
+        return self._spellings.get_indexer(_one_type(as_index(ids)).astype(str))
+
+    @cached_property
+    def _spellings(self) -> pd.Index:
+        return self.ids.astype(str)
 
     def cast(self, ids: Any) -> pd.Index:
         """Ids that came as text, in this vocabulary's own type. An unknown id is an error."""

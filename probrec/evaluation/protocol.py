@@ -11,7 +11,7 @@ from probrec.data.interactions import Interactions
 from probrec.data.vocabulary import Vocabulary
 from probrec.errors import InputError
 from probrec.evaluation import metrics
-from probrec.serving.ranking import on_device, score_block, top_lists
+from probrec.serving.ranking import score_block, top_lists
 from probrec.serving.scorers import FactorScorer, Scorer
 
 RARE = 5  # training users, at most
@@ -32,12 +32,17 @@ class HeldOut:
 
     @classmethod
     def align(
-        cls, test: Interactions, users: Vocabulary, items: Vocabulary, hidden: sp.csr_array
+        cls,
+        test: Interactions,
+        users: Vocabulary,
+        items: Vocabulary,
+        hidden: sp.csr_array,
+        may_be_empty: bool = False,
     ) -> "HeldOut":
         pairs = test.matrix.tocoo()
         user, item = users.match(test.users.ids)[pairs.row], items.match(test.items.ids)[pairs.col]
         known = (user >= 0) & (item >= 0)
-        if not known.any():
+        if not (known.any() or may_be_empty):
             raise InputError(
                 f"None of the {pairs.nnz:,} test pairs has a user and an item that the model knows."
             )
@@ -96,23 +101,12 @@ def list_hits(scorer: Scorer, held_out: HeldOut, k: int) -> tuple[np.ndarray, np
     return listed, hits
 
 
-def ranking_scores(scorer: Scorer, held_out: HeldOut, k: int) -> dict[str, float]:
-    (listed, hits), relevant = list_hits(scorer, held_out, k), held_out.relevant[held_out.users]
-    n_items = scorer.shape[1] if held_out.allowed is None else int(held_out.allowed.sum())
-    scores = {name: float(metric(hits, relevant).mean()) for name, metric in metrics.RANKING.items()}
-    return {**scores, "coverage": metrics.coverage(listed, n_items)}
-
-
 def validation_score(scorer: Any, held_out: HeldOut, of_ratings: bool) -> float:
     """Higher is better: minus the RMSE, or nDCG@10 on a sample of the users."""
     if of_ratings:
-        return -errors(scorer, held_out)["rmse"]
-    return ranking_scores(on_device(scorer), held_out.thin(VALIDATION_USERS), 10)["ndcg"]
-
-
-def mean_auc(scorer: Scorer, held_out: HeldOut) -> float:
-    values = user_aucs(scorer, held_out)[1]
-    return float(np.mean(values)) if values else float("nan")
+        return -float(np.sqrt(np.square(absolute_errors(scorer, held_out)[1]).mean()))
+    sample = held_out.thin(VALIDATION_USERS)
+    return float(metrics.ndcg(list_hits(scorer, sample, 10)[1], sample.relevant[sample.users]).mean())
 
 
 def user_aucs(scorer: Scorer, held_out: HeldOut) -> tuple[list[int], list[float]]:
@@ -122,7 +116,7 @@ def user_aucs(scorer: Scorer, held_out: HeldOut) -> tuple[list[int], list[float]
     scored, values = [], []
     for start in range(0, len(users), block):
         chunk = users[start : start + block]
-        scores = score_block(scorer, np.resize(chunk, block))
+        scores = score_block(scorer, chunk)
         positive = held_out.findable[chunk].toarray()
         negative = ~(positive | held_out.hidden[chunk].toarray())
         negative &= True if held_out.allowed is None else held_out.allowed
@@ -132,10 +126,12 @@ def user_aucs(scorer: Scorer, held_out: HeldOut) -> tuple[list[int], list[float]
     return scored, values
 
 
-def errors(scorer: FactorScorer, held_out: HeldOut) -> dict[str, float]:
+def absolute_errors(scorer: Any, held_out: HeldOut) -> tuple[np.ndarray, np.ndarray]:
+    """Each test pair's user and error."""
     pairs = held_out.values.tocoo()
-    truth, predictions = pairs.data.astype(float), scorer.predict(pairs.row, pairs.col)
-    return {"mae": metrics.mae(truth, predictions), "rmse": metrics.rmse(truth, predictions)}
+    kept = slice(None) if held_out.allowed is None else held_out.allowed[pairs.col]
+    users = pairs.row[kept]
+    return users, np.abs(scorer.predict(users, pairs.col[kept]) - pairs.data[kept].astype(float))
 
 
 def log_likelihood(scorer: FactorScorer, held_out: HeldOut) -> float:

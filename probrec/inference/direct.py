@@ -6,33 +6,24 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import lapack
 
+from probrec.data.interactions import Interactions
 from probrec.errors import InputError, NumericalError
+from probrec.inference.neighbours import knn_scorer
 from probrec.memory import check_memory
 from probrec.models import EASE, ItemKNN, Popular, UserKNN
-from probrec.serving.host_scorers import NeighbourScorer, ProductScorer
+from probrec.serving.host_scorers import ProductScorer
 from probrec.serving.scorers import FactorScorer
-from probrec.sparse.similarity import as_ones, overlap_cosines, row_blocks, similarities
+from probrec.sparse.similarity import as_ones, row_blocks
 
 MOST_EASE_ROWS = 50_000
-_FOR_LISTS: dict[str, Any] = {"neighbours": 100, "similarity": "cosine", "shrinkage": 0.0}
-_FOR_RATINGS: dict[str, Any] = {"neighbours": 40, "similarity": "pearson", "shrinkage": 25.0}
 
 
-def direct_scorer(model: Any, values: sp.csr_array) -> Any:
-    used = as_ones(values)
+def direct_scorer(model: Any, data: Interactions) -> Any:
+    used = as_ones(data.matrix)
     if isinstance(model, Popular):
-        return FactorScorer(
-            np.ones((used.shape[0], 1), np.float32), used.sum(axis=0)[:, None] / np.float32(used.shape[0])
-        )
-    if isinstance(model, EASE):
-        return _ease(used, model.regularization)
-    chosen = {name: x for name, x in model.settings().items() if x is not None}
-    by_user, for_lists = isinstance(model, UserKNN), _FOR_LISTS | chosen
-    weights = _nearest(values if by_user else values.T.tocsr(), **for_lists)
-    lists = ProductScorer(weights, used) if by_user else ProductScorer(used, weights)
-    if values.data.min() == values.data.max():
-        return lists
-    return NeighbourScorer(lists, values, by_user, **_FOR_RATINGS | chosen)
+        shares = used.sum(axis=0)[:, None] / np.float32(used.shape[0])
+        return FactorScorer(np.ones((used.shape[0], 1), np.float32), shares)
+    return _ease(used, model.regularization) if isinstance(model, EASE) else knn_scorer(model, data)
 
 
 def rough_seconds(model: Any, values: sp.csr_array) -> float:
@@ -43,23 +34,6 @@ def rough_seconds(model: Any, values: sp.csr_array) -> float:
         shared = np.bincount(values.indices) if isinstance(model, UserKNN) else np.diff(values.indptr)
         return float(np.square(shared, dtype=float).sum() / 1e8)
     return 0.0
-
-
-def _nearest(matrix: sp.csr_array, neighbours: int, similarity: str, shrinkage: float) -> sp.csr_array:
-    """Each row's largest positive similarities."""
-    if similarity == "cosine":
-        blocks = overlap_cosines(matrix, shrinkage)
-    else:
-        blocks = (sp.csr_array(found) for _, found in similarities(matrix, similarity, shrinkage))
-    parts = []
-    for block in blocks:
-        for row in np.flatnonzero(np.diff(block.indptr) > neighbours):
-            found = block.data[block.indptr[row] : block.indptr[row + 1]]
-            found[np.argpartition(found, -neighbours)[:-neighbours]] = 0
-        block.data = np.maximum(block.data, 0)
-        block.eliminate_zeros()
-        parts.append(block.copy())  # which frees the room of the zeros
-    return sp.vstack(parts, format="csr")
 
 
 def _ease(used: sp.csr_array, ridge: Any) -> ProductScorer:

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 from probrec.models.lda import NegLDA
 from probrec.serving.scorers import FactorScorer
-from probrec.sparse.similarity import as_ones, row_blocks, row_means, similarities, with_data
+from probrec.sparse.similarity import Similarities, as_ones, row_blocks, row_means, with_data
 
 _SCORES_A_BLOCK = 1 << 25
 _PEARSON_SHRINKAGE = 25.0
@@ -41,8 +41,7 @@ def _liking(
 ) -> Callable[[np.ndarray], np.ndarray]:
     """Users × items, lowest for the items to pick."""
     if model.sampler == "mf":
-        scorer = fit_mf()
-        return lambda users: scorer.user_factors[users] @ scorer.item_factors.T
+        return fit_mf().scores
     if model.sampler != "similarity":
         chances = (
             as_ones(values).sum(axis=0) + 1e-6
@@ -54,8 +53,9 @@ def _liking(
     def by_similarity(users: np.ndarray) -> np.ndarray:
         scores, rows = np.empty((len(users), values.shape[1]), np.float32), values[users]
         shrinkage = _PEARSON_SHRINKAGE * (model.similarity == "pearson")
-        for items, found in similarities(values.T.tocsr(), model.similarity, shrinkage):
-            scores[:, items] = rows @ found.T
+        similarities = Similarities(values.T.tocsr(), model.similarity, shrinkage)
+        for items in similarities.blocks():
+            scores[:, items] = rows @ similarities(items).T
         return scores
 
     return by_similarity

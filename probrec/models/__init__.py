@@ -7,7 +7,10 @@ from probrec.errors import check_choice
 from probrec.models.auto import Auto
 from probrec.models.base import Model
 from probrec.models.bpr import BPR
+from probrec.models.context import ContextSplit
+from probrec.models.cotraining import CoTrain, CoTrainHybrid
 from probrec.models.ctmp import CTMP
+from probrec.models.graph import GraphItem, GraphUser, GraphWalk
 from probrec.models.hpf import HPF
 from probrec.models.lda import LDA, PLSA, NegLDA
 from probrec.models.mf import MF, Bias
@@ -16,52 +19,25 @@ from probrec.models.pfep import PFEP
 from probrec.models.popular import Popular
 from probrec.models.wmf import WMF
 
+_OF_SPLIT = {"split": "by", "blend": "blend"}
+_FOR_COUNTS = HPF, PFEP, CTMP, LDA, NegLDA, PLSA
+_FOR_LISTS = WMF, BPR, EASE, ItemKNN, UserKNN, GraphUser, GraphItem, GraphWalk, Popular
+_FOR_RATINGS = MF, Bias, CoTrain, CoTrainHybrid
 MODELS: dict[str, type[Model]] = {
-    model.name: model
-    for model in (
-        HPF,
-        PFEP,
-        CTMP,
-        LDA,
-        NegLDA,
-        PLSA,
-        WMF,
-        BPR,
-        EASE,
-        ItemKNN,
-        UserKNN,
-        Popular,
-        MF,
-        Bias,
-        Auto,
-    )
+    model.name: model for model in (*_FOR_COUNTS, *_FOR_LISTS, *_FOR_RATINGS, Auto)
 }
 
 
 def make_model(name: str, settings: dict[str, Any]) -> Model:
+    """Besides the model's own settings, "split" and "blend" wrap it in a `ContextSplit`."""
     check_choice("model", name, MODELS)
     for setting in settings:
-        check_choice(f"{name} setting", setting, [known.name for known in fields(MODELS[name])])
-    return MODELS[name](**settings)
+        check_choice(
+            f"{name} setting", setting, [*(known.name for known in fields(MODELS[name])), *_OF_SPLIT]
+        )
+    model = MODELS[name](**{setting: x for setting, x in settings.items() if setting not in _OF_SPLIT})
+    wrapping = {_OF_SPLIT[setting]: x for setting, x in settings.items() if setting in _OF_SPLIT}
+    return ContextSplit(model, **wrapping) if wrapping else model
 
 
-__all__ = [
-    "BPR",
-    "CTMP",
-    "EASE",
-    "HPF",
-    "LDA",
-    "MF",
-    "MODELS",
-    "PFEP",
-    "PLSA",
-    "WMF",
-    "Auto",
-    "Bias",
-    "ItemKNN",
-    "Model",
-    "NegLDA",
-    "Popular",
-    "UserKNN",
-    "make_model",
-]
+__all__ = ["MODELS", "ContextSplit", "Model", "make_model", *(model.__name__ for model in MODELS.values())]

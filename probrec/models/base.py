@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 Data = Interactions | ModelData
 
+RULES = ("tuned", "thesis")
 _MOST_DEFAULT_FACTORS = 128
 _MOST_FACTORS = 4096
 
@@ -23,6 +24,7 @@ class Model:
     name: ClassVar[str]
     is_iterative: ClassVar[bool] = True  # whether it takes a method, chains, steps and so on
     predicts_ratings: ClassVar[bool] = False
+    uses_context: ClassVar[bool] = False  # without a `ContextSplit` round it
     space: ClassVar[dict[str, Any]] = {}  # what `tune` tries: (least, most) on a log scale, or a list
 
     def resolve(self, data: Data) -> Self:

@@ -37,8 +37,10 @@ class _KNN(Model):
     neighbours: int | None = None
     similarity: str | None = None
     shrinkage: float | None = None
+    using: str = "ratings"
 
     def __post_init__(self) -> None:
+        check_choice("source of similarity", self.using, ("ratings", "features", "both"))
         self._check(check_count, "neighbours")
         self._check(check_non_negative, "shrinkage")
         check_choice("similarity", self.similarity or "cosine", SIMILARITIES)
@@ -51,6 +53,8 @@ class ItemKNN(_KNN):
     Args:
         neighbours, similarity, shrinkage: By default 100, cosine and 0 for lists; 40, pearson and 25 for
             ratings. A similarity over n shared users is shrunk by n / (n + shrinkage).
+        using: Compare items by their "ratings", by their mean rating under each user attribute ("features"),
+            or by "both". Users are compared by their mean rating of each item feature.
     """
 
     name = "item-knn"

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
 
-from probrec.serving.scorers import Scorer
+from probrec.serving.scorers import FactorScorer, Scorer
 from probrec.sparse.compiler import dense_jit
-from probrec.sparse.similarity import with_data
+from probrec.sparse.similarity import map_blocks, row_blocks, with_data
 
 _GROUP = 64
 _BLOCK = {"cpu": 128}
@@ -19,7 +19,9 @@ _BLOCK_ELSEWHERE = 2048
 _SMALLEST_BLOCK = 8  # below this a product takes another route, and rounds differently
 _SCORES_A_BLOCK = 1 << 27
 _BLOCKS_A_CHUNK = 32
-_HOST_SCORES = 1 << 22
+_HOST_SCORES = 1 << 21
+_USERS_A_CHUNK = 4096
+_NOT_WORTH_COMPILING = 1 << 25  # scores
 
 
 class Lists(NamedTuple):
@@ -28,15 +30,6 @@ class Lists(NamedTuple):
     users: np.ndarray
     items: np.ndarray
     scores: np.ndarray
-
-
-class _Table(NamedTuple):
-    """Scores that the host has worked out."""
-
-    table: np.ndarray
-
-    def scores(self, rows: jax.Array) -> jax.Array:
-        return jnp.asarray(self.table)[rows]
 
 
 def top_lists(
@@ -55,10 +48,60 @@ def top_lists(
     """
     n_items = scorer.shape[1]
     n = min(n, n_items)
+    if scorer.on_host or (isinstance(scorer, FactorScorer) and len(users) * n_items <= _NOT_WORTH_COMPILING):
+        return _on_host(scorer, users, n, hidden, allowed, chunk_size or _USERS_A_CHUNK)
+    return _on_device(jax.device_put(scorer), users, n, hidden, allowed, chunk_size)
+
+
+def _on_host(
+    scorer: Scorer,
+    users: np.ndarray,
+    n: int,
+    hidden: sp.csr_array,
+    allowed: np.ndarray | None,
+    chunk_size: int,
+) -> Iterator[Lists]:
+    def rank(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        scores = scorer.scores(block)
+        for row, start, stop in zip(scores, hidden.indptr[block], hidden.indptr[block + 1], strict=True):
+            row[hidden.indices[start:stop]] = -np.inf
+        if allowed is not None:
+            scores[:, ~allowed] = -np.inf
+        return _top_in_numpy(scores, n)
+
+    for start in range(0, max(len(users), 1), chunk_size):
+        blocks = row_blocks(chunk := users[start : start + chunk_size], scorer.shape[1], _HOST_SCORES)
+        # A product of factors is already on all the cores.
+        parts = map_blocks(rank, blocks) if scorer.on_host and len(blocks) > 1 else map(rank, blocks)
+        yield Lists(chunk, *map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _top_in_numpy(scores: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
+    least = np.maximum(np.partition(scores, -n)[:, [-n]], np.finfo(np.float32).min)
+    rows, items = np.divmod(np.flatnonzero(scores >= least), scores.shape[1])
+    order = np.lexsort((-scores[rows, items], rows))
+    places = np.arange(len(rows)) - np.searchsorted(rows, rows)
+    kept = places < n
+    rows, items, places = rows[kept], items[order[kept]], places[kept]
+    best, best_scores = (
+        np.full((len(scores), n), -1, np.int32),
+        np.full((len(scores), n), -np.inf, np.float32),
+    )
+    best[rows, places], best_scores[rows, places] = items, scores[rows, items]
+    return best, best_scores
+
+
+def _on_device(
+    scorer: Scorer,
+    users: np.ndarray,
+    n: int,
+    hidden: sp.csr_array,
+    allowed: np.ndarray | None,
+    chunk_size: int | None,
+) -> Iterator[Lists]:
+    n_items = scorer.shape[1]
     block = min(_BLOCK.get(jax.default_backend(), _BLOCK_ELSEWHERE), _SCORES_A_BLOCK // n_items)
     chunk_size = min(chunk_size or max(block, 1) * _BLOCKS_A_CHUNK, max(len(users), 1))
-    if scorer.on_host:
-        chunk_size = min(chunk_size, max(1, _HOST_SCORES // n_items))
     block = max(_SMALLEST_BLOCK, min(block, _round_up(chunk_size)))
     blocks = -(-chunk_size // block)
 
@@ -76,10 +119,6 @@ def top_lists(
         padded = np.zeros(blocks * block, np.int32)
         padded[: len(chunk)] = chunk
         pairs = _pairs_by_block(hidden[chunk], blocks, block, room)
-        if scorer.on_host:
-            rows = np.arange(blocks * block, dtype=np.int32).reshape(blocks, block)
-            table = np.pad(scorer.scores(chunk), ((0, chunk_size - len(chunk)), (0, 0)))
-            return chunk, _rank_blocks(_Table(table), rows, pairs, allowed, n)
         return chunk, _rank_blocks(scorer, padded.reshape(blocks, block), pairs, allowed, n)
 
     def collect(chunk: np.ndarray, ranked: tuple[jax.Array, jax.Array]) -> Lists:
@@ -149,12 +188,5 @@ def _maxima(x: jax.Array) -> jax.Array:
     return flip_negatives(flip_negatives(x.view(jnp.int32)).max(-1)).view(jnp.float32)
 
 
-def on_device(scorer: Any) -> Any:
-    return scorer if scorer.on_host else jax.device_put(scorer)
-
-
 def score_block(scorer: Scorer, users: np.ndarray) -> np.ndarray:
-    return scorer.scores(users) if scorer.on_host else np.asarray(_device_scores(scorer, users))
-
-
-_device_scores = dense_jit(lambda scorer, users: scorer.scores(users))
+    return np.asarray(scorer.scores(users))

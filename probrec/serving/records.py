@@ -6,12 +6,18 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from probrec.serving.host_scorers import NeighbourScorer, ProductScorer, StackScorer
+from probrec.serving.host_scorers import ProductScorer, StackScorer, TableScorer
+from probrec.serving.neighbour_scorers import GraphScorer, NeighbourScorer, WalkScorer
 from probrec.serving.scorers import FactorScorer, RatingScorer
+from probrec.serving.situations import Situations, SplitModel
 from probrec.serving.storage import Arrays
 
 _SCORERS: dict[str, Any] = {
-    s.kind: s for s in (FactorScorer, RatingScorer, ProductScorer, NeighbourScorer, StackScorer)
+    s.kind: s
+    for s in (
+        *(FactorScorer, RatingScorer, ProductScorer, StackScorer, TableScorer),
+        *(NeighbourScorer, GraphScorer, WalkScorer, Situations, SplitModel),
+    )
 }
 _CSR = ("data", "indices", "indptr")
 

@@ -30,6 +30,7 @@ class FactorScorer:
 
     kind: ClassVar[str] = "factors"
     on_host: ClassVar[bool] = False
+    gives_ratings: ClassVar[bool] = False  # whether `predict` is on the ratings' scale
 
     user_factors: np.ndarray
     item_factors: np.ndarray
@@ -46,7 +47,10 @@ class FactorScorer:
             raise ValueError("the user and item factors differ in width")
         return len(self.user_factors), len(self.item_factors)
 
-    def scores(self, users: jax.Array) -> jax.Array:
+    def scores(self, users: Any) -> Any:
+        """In NumPy if given its arrays."""
+        if isinstance(users, np.ndarray):
+            return self.user_factors[users] @ self.item_factors.T
         return jnp.matmul(jnp.asarray(self.user_factors)[users], self.item_factors.T, precision="highest")
 
     def predict(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
@@ -76,6 +80,7 @@ class RatingScorer(FactorScorer):
     """Predictions are kept within the ratings' range. Scores are not, or the best items would tie."""
 
     kind: ClassVar[str] = "ratings"
+    gives_ratings: ClassVar[bool] = True
 
     bounds: np.ndarray | None = None
 

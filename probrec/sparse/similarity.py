@@ -1,12 +1,16 @@
 """Similarities between the rows of a sparse matrix, a block of rows at a time."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 SIMILARITIES = ("cosine", "pearson", "adjusted-cosine")
-_ENTRIES_A_BLOCK = 1 << 22
+_ENTRIES_A_BLOCK = 1 << 21
+_MOST_THREADS = 8
 
 
 def with_data(matrix: sp.csr_array, data: np.ndarray) -> sp.csr_array:
@@ -15,6 +19,10 @@ def with_data(matrix: sp.csr_array, data: np.ndarray) -> sp.csr_array:
 
 def as_ones(matrix: sp.csr_array) -> sp.csr_array:
     return with_data(matrix, np.ones(matrix.nnz, np.float32))
+
+
+def entry_rows(matrix: sp.csr_array) -> np.ndarray:
+    return np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
 
 
 def row_means(matrix: sp.csr_array) -> np.ndarray:
@@ -30,55 +38,108 @@ def row_blocks(rows: np.ndarray, width: int, entries: int = _ENTRIES_A_BLOCK) ->
     return np.split(rows, range(size, len(rows), size))
 
 
-def similarities(
-    matrix: sp.csr_array, kind: str, shrinkage: float, rows: np.ndarray | None = None
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """(Some of `rows`, their similarity to every row but themselves).
+def cost_blocks(costs: np.ndarray, entries: int = _ENTRIES_A_BLOCK) -> list[np.ndarray]:
+    """Runs of positions whose costs add up to about `entries`."""
+    return np.split(
+        np.arange(len(costs)), np.flatnonzero(np.diff(np.cumsum(costs, dtype=float) // entries)) + 1
+    )
 
-    Pearson's is over the columns that two rows share. The adjusted cosine first takes off the columns' means.
-    """
-    ones, centres = as_ones(matrix), np.zeros(1, np.float32)
-    if kind == "adjusted-cosine":
-        centres = row_means(matrix.T.tocsr())[matrix.indices]
-    elif kind == "pearson":  # it changes nothing but the rounding
-        centres = np.repeat(np.round(row_means(matrix)), np.diff(matrix.indptr))
-    values = with_data(matrix, matrix.data - centres)
-    powers = ones, values, with_data(matrix, values.data**2)
-    transposed = [x.T.tocsr() for x in powers]
-    lengths = np.sqrt(powers[2].sum(axis=1))
 
-    for block in row_blocks(np.arange(matrix.shape[0]) if rows is None else rows, matrix.shape[0]):
+def overlap_blocks(matrix: sp.csr_array) -> list[np.ndarray]:
+    """For a sparse product with the transpose, whose size follows the rows that overlap."""
+    ones = as_ones(matrix)
+    return cost_blocks(np.minimum(ones @ ones.sum(axis=0), matrix.shape[0]))
 
-        def sums(own: int, other: int, block: np.ndarray = block) -> np.ndarray:
-            """Of x^own y^other over the shared columns."""
-            return (powers[own][block] @ transposed[other]).toarray()
 
-        shared = sums(0, 0) if shrinkage or kind == "pearson" else np.float32(1)
-        if kind == "pearson":
+def map_blocks(function: Callable[[Any], Any], blocks: Iterable[Any]) -> list[Any]:
+    """On several cores, as SciPy's products and NumPy's sorts let other threads run."""
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
+    try:
+        return list(pool.map(function, blocks))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def nearest(
+    similarities: Callable[[np.ndarray], Any], blocks: list[np.ndarray], count: int, itself: bool = False
+) -> sp.csr_array:
+    """Each row's largest positive similarities, to other rows or also to `itself`."""
+
+    def pruned(rows: np.ndarray) -> sp.csr_array:
+        block = similarities(rows)
+        if sp.issparse(block):
+            block.data *= itself or rows[entry_rows(block)] != block.indices
+            for row in np.flatnonzero(np.diff(block.indptr) > count):
+                found = block.data[block.indptr[row] : block.indptr[row + 1]]
+                found[np.argpartition(found, -count)[:-count]] = 0
+        else:
+            block = np.ascontiguousarray(block)
+            block[np.arange(len(rows)), rows] *= itself
+            best = np.argpartition(block, -min(count, block.shape[1]))[:, -count:]
+            starts = np.arange(0, best.size + 1, best.shape[1])
+            block = sp.csr_array(
+                (np.take_along_axis(block, best, 1).ravel(), best.ravel(), starts), block.shape
+            )
+        block.data = np.maximum(block.data, 0)
+        block.eliminate_zeros()
+        return block.copy()  # which frees the room of the zeros
+
+    return sp.vstack(map_blocks(pruned, blocks), format="csr")
+
+
+class Similarities:
+    """Pearson's is over the columns that two rows share. The adjusted cosine centres the columns."""
+
+    def __init__(self, matrix: sp.csr_array, kind: str, shrinkage: float) -> None:
+        self._kind, self._shrinkage, centres = kind, np.float32(shrinkage), np.zeros(1, np.float32)
+        if kind == "adjusted-cosine":
+            centres = row_means(matrix.T.tocsr())[matrix.indices]
+        elif kind == "pearson":  # it changes nothing but the rounding
+            centres = np.round(row_means(matrix))[entry_rows(matrix)]
+        values = with_data(matrix, matrix.data - centres)
+        self._powers = as_ones(matrix), values, with_data(matrix, values.data**2)
+        self._transposed = [x.T.tocsr() for x in self._powers]
+        self._lengths = np.sqrt(self._powers[2].sum(axis=1))
+
+    def blocks(self, rows: np.ndarray | None = None) -> list[np.ndarray]:
+        return row_blocks(np.arange(len(self._lengths)) if rows is None else rows, len(self._lengths))
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        """To every row but themselves."""
+        own = [x[rows] for x in self._powers]
+
+        def sums(mine: int, other: int) -> np.ndarray:
+            """Of x^mine y^other over the shared columns."""
+            return (own[mine] @ self._transposed[other]).toarray()
+
+        shared = sums(0, 0) if self._shrinkage or self._kind == "pearson" else np.float32(1)
+        if self._kind == "pearson":
             x, y = sums(1, 0), sums(0, 1)
             products = shared * sums(1, 1) - x * y
             spreads = [shared * squares for squares in (sums(2, 0), sums(0, 2))]
             scales = np.sqrt(_beyond_rounding(spreads[0], x * x) * _beyond_rounding(spreads[1], y * y))
         else:
-            products, scales = sums(1, 1), lengths[block, None] * lengths
+            products, scales = sums(1, 1), self._lengths[rows, None] * self._lengths
         found = np.divide(products, scales, out=np.zeros_like(products), where=scales > 0)
-        if shrinkage:
-            found *= shared / (shared + np.float32(shrinkage))
-        found[np.arange(len(block)), block] = 0
-        yield block, found
+        if self._shrinkage:
+            found *= shared / (shared + self._shrinkage)
+        found[np.arange(len(rows)), rows] = 0
+        return found
 
 
-def overlap_cosines(matrix: sp.csr_array, shrinkage: float) -> Iterator[sp.csr_array]:
-    """The cosines of 0/1 rows, in sparse blocks: the time follows the rows that overlap."""
+def overlap_cosines(matrix: sp.csr_array, shrinkage: float) -> Callable[[np.ndarray], sp.csr_array]:
+    """The cosines of 0/1 rows, in sparse blocks."""
     ones, lengths = as_ones(matrix), np.sqrt(np.diff(matrix.indptr), dtype=np.float32)
     transposed = ones.T.tocsr()
-    entries = np.cumsum(np.minimum(ones @ np.diff(transposed.indptr), len(lengths)))  # at most
-    for rows in np.split(np.arange(len(lengths)), np.flatnonzero(np.diff(entries // _ENTRIES_A_BLOCK)) + 1):
+
+    def of(rows: np.ndarray) -> sp.csr_array:
         block = ones[rows] @ transposed
-        own = np.repeat(rows, np.diff(block.indptr))
-        block.data *= block.data / (block.data + np.float32(shrinkage)) * (own != block.indices)
-        block.data /= lengths[own] * lengths[block.indices]
-        yield block
+        if shrinkage:
+            block.data *= block.data / (block.data + np.float32(shrinkage))
+        block.data /= np.repeat(lengths[rows], np.diff(block.indptr)) * lengths[block.indices]
+        return block
+
+    return of
 
 
 def _beyond_rounding(larger: np.ndarray, smaller: np.ndarray) -> np.ndarray:
