@@ -19,6 +19,8 @@ NAMES = (
     "ratings",
     "auto",
     "neighbourhoods",
+    "neural",
+    "skipgram",
 )
 
 if __name__ == "__main__":

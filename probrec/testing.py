@@ -84,7 +84,8 @@ class Contract:
 
     def test_predictions_are_the_scores_of_the_lists(self) -> None:
         lists = self.fitted().recommend(n=3)
-        scores = lists["score"].clip(*getattr(self.fitted().scorer, "bounds", ()))
+        bounds = getattr(self.fitted().scorer, "bounds", None)
+        scores = lists["score"].clip(*() if bounds is None else bounds)
         np.testing.assert_allclose(self.fitted().predict(lists)["prediction"], scores, rtol=1e-3, atol=1e-5)
 
     def test_filters_keep_the_order_of_the_rest(self) -> None:

@@ -13,6 +13,8 @@ CASES = {name: (model(), {}) for name, model in pr.models.MODELS.items()}
 CASES["auto"] = pr.models.Auto(members="ease,item-knn"), {}
 CASES["bias"] = pr.models.Bias(50), {}
 CASES["pmf"] = pr.models.MF(4, bayesian=False, biases=False, regularization=1), {}
+CASES["convmf"] = pr.models.ConvMF(factors=6, filters=4, embedding=4), {"steps": 10}
+CASES["text-autoencoder"] = pr.models.TextAutoencoder(width=32), {"steps": 30}
 CASES["bernoulli"] = pr.models.HPF(likelihood="bernoulli"), {"chains": 2}
 CASES["function"] = partial(variants.conjugate, k=6), {"chains": 2}
 

@@ -109,3 +109,5 @@ def test_our_bert_equals_its_onnx_export_and_is_cached(public, monkeypatch):
     np.testing.assert_allclose(ours, pretrained.encode("Xenova/all-MiniLM-L6-v2", texts), atol=1e-4)
     monkeypatch.delattr(pretrained, "_batches")
     np.testing.assert_array_equal(pretrained.encode("all-MiniLM-L6-v2", texts[::-1]), ours[::-1])
+    (states,) = pretrained.encode_tokens("all-MiniLM-L6-v2", texts[:1], 200)
+    np.testing.assert_allclose(states.mean(0), ours[0], atol=1e-4)

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import stats
 from tqdm import tqdm
 
-from probrec.api.evaluating import by_user, cases_of, check_k, in_groups
+from probrec.api.evaluating import MATRIX_ERRORS, by_user, cases_of, check_k, in_groups
 from probrec.api.fitting import as_model, fit, shows_bar
 from probrec.data.interactions import Interactions, check_interactions
 from probrec.data.splits import Split, given_n, kfold, split
@@ -100,7 +100,7 @@ def compare(
     for length in lengths:
         check_k(length)
     for name in metrics:
-        check_choice("metric", name, [*RANKING, "auc", "mae", "rmse"])
+        check_choice("metric", name, [*RANKING, "auc", "mae", "rmse", *MATRIX_ERRORS])
 
     if (folds is not None) + (test is not None) + (given is not None) + (by != "random") > 1:
         raise InputError("Choose one way to split: folds, a test part, given, or by.")
@@ -116,6 +116,7 @@ def compare(
     check_count("The number of seeds", len(seeds))
     sums: dict[tuple[str, str, str, int], Any] = {}  # over the splits, of what `by_user` gives
     seconds: dict[str, list[float]] = {label: [] for label in entries}
+    notes: dict[str, str] = {}
     runs = ((s, parts, label) for s in seeds for parts in splits(s) for label in entries)
     for seed, (train, held), label in tqdm(runs, unit="fit", leave=False, disable=not shows_bar(progress)):
         model, own = entries[label]
@@ -126,12 +127,13 @@ def compare(
         start = time.perf_counter()
         result = fit(model, train, **settings)
         seconds[label].append(time.perf_counter() - start)
+        notes[label] = "; ".join(result.training.notes)
         cases = cases_of(result, held, False, hide or ("all" if by == "pair" else None))[1]
         groups = in_groups(result, cases) if by_group or by == "item" else {}
         for group, part in (groups if by == "item" else {"all": cases} | groups).items():
             for name, length, figures in by_user(part, metrics, lengths):
                 sums[label, group, name, length] = sums.get((label, group, name, length), 0) + figures
-    return Comparison(pd.DataFrame(_rows(sums, seconds)))
+    return Comparison(pd.DataFrame(_rows(sums, seconds)).assign(notes=lambda rows: rows["model"].map(notes)))
 
 
 def picture_format(path: FilePath) -> str:

@@ -15,6 +15,7 @@ from probrec.evaluation.protocol import HeldOut
 
 _AT_K = (*RANKING, "coverage")
 METRICS = (*_AT_K, "auc", "log_likelihood", "mae", "rmse")
+MATRIX_ERRORS = {"matrix_mae": 1, "matrix_mse": 2}  # for `compare`, as the autoencoder's paper has them
 _LARGEST_K = 10_000
 
 
@@ -130,6 +131,8 @@ def by_user(
             yield name, max(lengths), np.array([[share], [1]])
         elif name == "log_likelihood":
             yield name, 0, np.array([[protocol.log_likelihood(*cases[0])], [1]])
+        elif name in MATRIX_ERRORS:
+            yield name, 0, tally([protocol.matrix_errors(*case, MATRIX_ERRORS[name]) for case in cases], True)
         elif name == "auc":
             yield name, 0, tally([protocol.user_aucs(*case) for case in cases], True)
         else:

@@ -92,7 +92,7 @@ def fit_gaussian(model: Model, data: Interactions, run: Run) -> Fit:
         method=engine.method,
         steps=run.steps or getattr(engine, "usual_steps", None),
     )
-    posterior, training = _iterate(model, engine, engine.scorer, data, run)
+    posterior, training = iterate(model, engine, engine.scorer, data, run)
     return wrap(model, data, engine.scorer(posterior), posterior, training)
 
 
@@ -117,7 +117,7 @@ def fit_counts(model: Model, whole: Interactions, run: Run) -> Fit:
             engine.structure,
             replace(run, method=method, chains=run.chains or _default_chains(whole)),
         )
-        posterior, training = _iterate(model, engine, partial(mean_scorer, structure=structure), data, run)
+        posterior, training = iterate(model, engine, partial(mean_scorer, structure=structure), data, run)
     if text:
         posterior = with_unused_items(model, posterior, structure, text, whole.matrix.sum(axis=0))
         training = replace(training, notes=list(text.notes))
@@ -169,7 +169,7 @@ def wrap(model: Model, data: Interactions, scorer: Any, posterior: Posterior, tr
     return Fit(data.users, data.items, data.matrix, scorer, posterior, training, None, data.titles, model)
 
 
-def _iterate(
+def iterate(
     model: Model, engine: Any, scorer_of: Callable[[Posterior], Any], data: Interactions, run: Run
 ) -> tuple[Posterior, Training]:
     validate = None

@@ -13,8 +13,9 @@ from probrec.api.result import Fit
 from probrec.api.splitting import fit_in_context
 from probrec.data.interactions import Interactions, check_interactions
 from probrec.errors import InputError, check_count, check_positive, check_share
-from probrec.models import BPR, MF, PFEP, WMF, Auto, Bias, ContextSplit, ItemKNN, Model, NegLDA, UserKNN
+from probrec.models import BPR, MF, WMF, Auto, Bias, ContextSplit, ItemKNN, Model, NegLDA, UserKNN
 from probrec.models.graph import Graph
+from probrec.models.neural import Neural
 from probrec.models.variant import Variant
 
 
@@ -49,7 +50,7 @@ def fit(
         batch_size: The most users in a minibatch of SVI. A step is then one pass over all the batches.
         guide: For SVI: an autoguide, its class, or a function of the data.
         optimizer: An optax or NumPyro optimiser, for the sites that SVI gives gradient steps.
-        encoder: For PFEP, the same as its own setting.
+        encoder: For a text model, the same as its own setting.
         progress: Show a bar on standard error. By default, if that is a terminal.
     """
     check_interactions(data)
@@ -57,7 +58,8 @@ def fit(
         split = ContextSplit(split, "all" if split.uses_context and data.context is not None else "none")
     if data.context is None and split.by != "none":
         raise InputError("Splitting needs data with context. Name its columns with context= (--context).")
-    model = as_model(split.model)
+    model = as_model(split.model).suited_to(data)
+    split = replace(split, model=model)
     if not data.total > 0:
         raise InputError("There are no rows with a value above 0 to fit.")
     for name, count in (("chains", chains), ("steps", steps), ("batch_size", batch_size)):
@@ -68,9 +70,9 @@ def fit(
     check_positive("tolerance", tolerance)
 
     if encoder is not None:
-        if not isinstance(model, PFEP):
+        if not hasattr(model, "encoder"):
             raise InputError(f"{model.name} takes no encoder. pfep does.")
-        model = replace(model, encoder=encoder)
+        model = replace(model, **{"encoder": encoder})
     if model.predicts_ratings or (
         isinstance(model, Auto | ItemKNN | UserKNN | Graph) and data.looks_like_ratings
     ):
@@ -100,6 +102,10 @@ def _dispatch(model: Model, data: Interactions, run: Run) -> Fit:
         from probrec.api.auto import fit_auto
 
         return fit_auto(model, data, run)
+    if isinstance(model, Neural):
+        from probrec.api.neural import fit_neural  # Flax is slow to import
+
+        return fit_neural(model, data, run)
     if isinstance(model, NegLDA):
         return fit_neglda(model.resolve(data), data, run)
     if isinstance(model, WMF | BPR | MF | Bias):

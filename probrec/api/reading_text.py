@@ -11,8 +11,10 @@ from probrec.api.fields import FitFields, mean_scorer
 from probrec.data.catalogue import item_table, read_titles, tally
 from probrec.data.columns import Column, Columns
 from probrec.errors import InputError, check_count
-from probrec.inference.new_items import with_new_items
+from probrec.inference.new_items import with_convolved_items, with_new_items
+from probrec.inference.posterior import means
 from probrec.models.pfep import WEIGHTS_SITE
+from probrec.serving.network_scorers import network_scorer
 
 
 class ReadingText(FitFields):
@@ -31,7 +33,7 @@ class ReadingText(FitFields):
             table: A file, a frame, or a mapping from id to text, as for `Interactions.with_items`.
             encoder: If the fit's was a matrix, a row for each item of the table.
         """
-        if self.text is None or self.structure is None:
+        if self.text is None:
             raise InputError(f"{self.training.model} reads no text, so it cannot score new items. pfep can.")
         if self.model is None:
             raise InputError("New items need this model's own code again: pr.load(path, model=...).")
@@ -43,13 +45,21 @@ class ReadingText(FitFields):
         is_new, items = self.items.match(titles.index) < 0, self.items.extended(titles.index)
         if not is_new.any():
             return self
-        if len(np.shape(encoder)) == 2:
-            new = self.text.of(titles, encoder).rows(np.flatnonzero(is_new))
+        if self.structure is None:
+            new, posterior = (
+                self.text,
+                with_convolved_items(self.model, self.posterior, self.text, titles[is_new]),
+            )
+            scorer = network_scorer(self.model, means(posterior))
         else:
-            new = self.text.of(titles[is_new], encoder)
-        posterior = with_new_items(
-            self.model, self.posterior, self.structure, self.text, self.item_totals, new
-        )
+            if len(np.shape(encoder)) == 2:
+                new = self.text.of(titles, encoder).rows(np.flatnonzero(is_new))
+            else:
+                new = self.text.of(titles[is_new], encoder)
+            posterior = with_new_items(
+                self.model, self.posterior, self.structure, self.text, self.item_totals, new
+            )
+            scorer = mean_scorer(posterior, self.structure)
         counts = {"items added": is_new.sum(), "already known and left as they were": (~is_new).sum()}
         notes = [*self.training.notes, ", ".join([*tally(counts), *notes, *new.notes])]
         old_titles = [""] * len(self.items) if self.titles is None else self.titles.tolist()
@@ -58,7 +68,7 @@ class ReadingText(FitFields):
             self,
             items=items,
             observed=sp.csr_array(observed, (len(self.users), len(items))),
-            scorer=mean_scorer(posterior, self.structure),
+            scorer=scorer,
             posterior=posterior,
             training=replace(self.training, notes=notes),
             titles=pd.Series([*old_titles, *titles[is_new]], items.ids),
@@ -71,7 +81,7 @@ class ReadingText(FitFields):
         The score is a word's chance in CTMP's topic, or its weight in PFEP's layer.
         """
         check_count("n", n)
-        if self.text is None or self.text.lexicon is None:
+        if self.text is None or self.text.lexicon is None or self.structure is None:
             raise InputError("This model has no words of its own. ctmp and pfep have.")
         words, layer = self.text.lexicon.words, self.posterior.get(f"{WEIGHTS_SITE}.words")
         scores = layer.mean.swapaxes(1, 2) if layer else self.posterior["topics"].mean

@@ -82,7 +82,7 @@ class Fit(Diagnosing, ReadingText):
             interval: A probability such as 0.9. Adds the rate's std, lower and upper.
             rank_by: The rate's posterior "mean"; one posterior "draw", fixed by `seed`; or a quantile,
                 such as 0.9 to explore or 0.1 to play safe.
-            chunk_size: Users to a frame.
+            chunk_size: The most users in a frame.
         """
         check_count("n", n)
         if chunk_size is not None:
@@ -174,7 +174,9 @@ class Fit(Diagnosing, ReadingText):
         """The model's own, without the biases or negative topics that its scorer may add."""
         if self.structure:
             return self.scorer if self.has_intervals else mean_scorer(self.posterior, self.structure)
-        if "item_factors" in self.posterior:
+        if "item_vectors" in self.posterior:
+            return FactorScorer(*[self.posterior["item_vectors"].mean[0]] * 2)
+        if "item_factors" in self.posterior and self.posterior["item_factors"].mean.size:
             return FactorScorer.average(
                 self.posterior["user_factors"].mean, self.posterior["item_factors"].mean
             )

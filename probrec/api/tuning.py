@@ -113,7 +113,7 @@ def tune(
     check_interactions(data)
     check_positive("budget", budget)
     check_count("trials", trials)
-    deadline, model = time.perf_counter() + budget, as_model(model)
+    deadline, model = time.perf_counter() + budget, as_model(model).suited_to(data)
     if space is None:
         space = {
             name: x for name, x in model.space.items() if getattr(model, name) == getattr(type(model), name)

@@ -13,6 +13,7 @@ from probrec.errors import InputError
 from probrec.evaluation import metrics
 from probrec.serving.ranking import score_block, top_lists
 from probrec.serving.scorers import FactorScorer, Scorer
+from probrec.sparse.similarity import row_blocks
 
 RARE = 5  # training users, at most
 VALIDATION_USERS = 4096
@@ -132,6 +133,16 @@ def absolute_errors(scorer: Any, held_out: HeldOut) -> tuple[np.ndarray, np.ndar
     kept = slice(None) if held_out.allowed is None else held_out.allowed[pairs.col]
     users = pairs.row[kept]
     return users, np.abs(scorer.predict(users, pairs.col[kept]) - pairs.data[kept].astype(float))
+
+
+def matrix_errors(scorer: Any, held_out: HeldOut, power: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each user's mean error on their 0/1 row of training and test items. Scores are clipped to it."""
+    used, errors = held_out.hidden + held_out.findable, []
+    for users in row_blocks(everyone := np.arange(scorer.shape[0]), scorer.shape[1]):
+        errors.append(
+            (np.abs(score_block(scorer, users).clip(0, 1) - used[users].toarray()) ** power).mean(1)
+        )
+    return everyone, np.concatenate(errors)
 
 
 def log_likelihood(scorer: FactorScorer, held_out: HeldOut) -> float:

@@ -10,6 +10,7 @@ import numpy as np
 
 from probrec.data.interactions import Interactions
 from probrec.inference.posterior import Point, Posterior
+from probrec.models.convmf import rated_term
 from probrec.models.wmf import WMF, gram, used_term
 from probrec.serving.scorers import FactorScorer
 from probrec.sparse.compiler import column_sums, jit
@@ -68,20 +69,32 @@ class WMFAscent(PointFactors):
         (theta, beta), logs = state, []
         settings = float(self.model.confidence), float(self.model.regularization), self.model.solver_steps
         for _ in range(steps):
-            theta, log_joint = _improve(self._tiles[0], theta, beta, *settings)
-            beta = _improve(self._tiles[1], beta, theta, *settings)[0]
-            logs.append(log_joint)
-        return (theta, beta), np.array(logs, float) + self.constant
+            theta, log_joint, item_squares = improve(self._tiles[0], theta, beta, *settings)
+            beta = improve(self._tiles[1], beta, theta, *settings)[0]
+            logs.append((log_joint, item_squares))
+        return (theta, beta), np.array(logs, float) @ [1, -self.model.regularization / 2] + self.constant
 
 
 @partial(jit, donate_argnames="own")
-def _improve(
-    tiles: Tiles, own: jax.Array, other: jax.Array, confidence: float, precision: float, steps: int
-) -> Factors:
-    """Each row's ridge regression, preconditioned by that of a row of zeros. Also the log joint before it."""
+def improve(
+    tiles: Tiles,
+    own: jax.Array,
+    other: jax.Array,
+    confidence: Any,
+    precision: float,
+    steps: int,
+    centres: Any = None,
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Each row's ridge regression, preconditioned by that of a row of zeros.
+
+    With no `confidence` the values are ratings, and the zeros say nothing. `centres` are the prior's means.
+    Also returns the log joint before it (for centres of 0, less the other side's prior), and Σ other².
+    """
     times, identity = partial(jnp.matmul, precision="highest"), np.eye(other.shape[1], dtype=np.float32)
     squares = gram(other)
     curvature = squares + precision * identity
+    if confidence is None:  # the preconditioner is then that of a typical row
+        curvature = squares * (jnp.count_nonzero(tiles.values) / len(own) / len(other)) + precision * identity
     inverse = jax.scipy.linalg.cho_solve(
         (jax.lax.linalg.cholesky(curvature, symmetrize_input=False), True), identity
     )
@@ -91,15 +104,19 @@ def _improve(
         (rows, uphill, direction, size, log_joint), is_first = carried, number == 0
 
         def term(counts: jax.Array, scores: jax.Array) -> Factors:
+            if confidence is None:
+                return rated_term(counts, jnp.where(is_first, scores, scores + counts))
             logs, slopes = used_term(confidence, counts, scores)
             return logs, jnp.where(is_first, slopes, -confidence * counts * scores)
 
-        (pull, logs), shrinking = sparse_pass(tiles, direction, other, term), times(direction, curvature)
+        pull, logs = sparse_pass(tiles, direction, other, term)
+        shrinking = precision * direction if confidence is None else times(direction, curvature)
         log_joint = jnp.where(is_first, logs - (direction * shrinking).sum(1) / 2, log_joint)
         length = jnp.where(
             is_first, 0, size / ((direction * (shrinking - pull)).sum(1, keepdims=True) + 1e-30)
         )
         uphill += (length + is_first) * (pull - shrinking)
+        uphill += 0 if centres is None else is_first * precision * centres
         scaled = times(uphill, inverse)
         new_size = (uphill * scaled).sum(1, keepdims=True)
         turned = scaled + jnp.where(is_first, 0, new_size / (size + 1e-30)) * direction
@@ -107,4 +124,4 @@ def _improve(
 
     start = own, jnp.zeros_like(own), own, jnp.ones((len(own), 1)), jnp.zeros(len(own))
     rows, *_, log_joint = jax.lax.fori_loop(0, steps + 1, step, start)
-    return own + OVERSHOOT * (rows - own), column_sums(log_joint) - precision * jnp.trace(squares) / 2
+    return own + OVERSHOOT * (rows - own), column_sums(log_joint), jnp.trace(squares)

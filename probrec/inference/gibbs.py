@@ -14,12 +14,11 @@ from probrec.inference.guide import QuickGamma
 from probrec.inference.loop import repeat
 from probrec.inference.posterior import Normal, Point, Posterior
 from probrec.memory import check_memory
-from probrec.models.mf import MF, Bias, Scale
+from probrec.models.mf import MF, Bias, standard_ratings
 from probrec.serving.scorers import RatingScorer
 from probrec.sparse.compiler import column_sums, jit
 from probrec.sparse.counts import SparseCounts
 from probrec.sparse.kernel import product
-from probrec.sparse.similarity import with_data
 from probrec.sparse.tiles import Tiles
 
 _BURN_IN, _DRAWS = 20, 100
@@ -58,10 +57,8 @@ class MFSampler:
         self.objective_size = data.matrix.nnz
         size = 10 * (model.factors + 2) ** 2 * (data.n_users + data.n_items)
         check_memory(size, f"mf with {model.factors} factors", "Use fewer factors.")
-        self._scale = Scale.of(data.matrix.data, model.biases)
-        ratings = (data.matrix.data - np.float32(self._scale.mean)) / np.float32(self._scale.spread)
-        ratings[ratings == 0] = 1e-20  # a tile's zeros are padding
-        self._ratings = SparseCounts.from_scipy(with_data(data.matrix, ratings))
+        self._ratings, self._scale = standard_ratings(data.matrix, model.biases)
+        ratings = self._scale.standard(data.matrix.data)
         self._totals = float(len(ratings)), float(np.square(ratings, dtype=float).sum())
 
     def init(self, rng: np.random.Generator) -> State:
@@ -83,9 +80,7 @@ class MFSampler:
     def posterior(self, state: State) -> Posterior:
         """In standardised units, which "ratings.scale" undoes."""
         (mean, variance), ratings = jax.device_get((state.mean, state.variance)), self.data.matrix.data
-        posterior: Posterior = {
-            "ratings.scale": Point(np.array([[*self._scale, ratings.min(), ratings.max()]], np.float32))
-        }
+        posterior: Posterior = {"ratings.scale": Point(self._scale.row(ratings))}
         if not self.model.bayesian:
             return posterior | {site: Point(x) for site, x in self.sites(jax.device_get(state.draw)).items()}
         variances = self.sites(variance)

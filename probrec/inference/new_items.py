@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 
 from probrec.inference.normal_items import as_point
 from probrec.inference.posterior import Gamma, Point, Posterior, Structure, join_chains, weights_from
@@ -12,6 +13,7 @@ from probrec.models.ctmp import CTMP
 from probrec.models.pfep import PFEP, WEIGHTS_SITE
 from probrec.sparse.compiler import jit
 from probrec.text.item_text import ItemText
+from probrec.text.sequences import Sequences
 
 _MOST_LEVELLING = 2.0
 _SAMPLE = 2048
@@ -53,6 +55,17 @@ def with_new_items(
     return posterior | {
         site: q.followed_by(sites.get(site) or q.take(typical)) for site, q in by_item.items()
     }
+
+
+def with_convolved_items(model: Any, posterior: Posterior, text: ItemText, titles: pd.Series) -> Posterior:
+    """ConvMF's."""
+    from probrec.inference.networks import summarise_chains
+
+    assert text.lexicon is not None
+    tokens = Sequences.of(titles.tolist(), text.lexicon.words, model.tokens).tokens
+    inputs = {"tokens": tokens, "words": posterior[f"{WEIGHTS_SITE}.words.embedding"].mean[0]}
+    new = Point(summarise_chains(model, posterior, inputs, "item_centres"))
+    return posterior | {"item_factors": posterior["item_factors"].followed_by(new)}
 
 
 def _outputs(model: PFEP, posterior: Posterior, text: ItemText) -> np.ndarray:

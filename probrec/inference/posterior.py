@@ -165,6 +165,10 @@ def weights_as_posterior(site: str, weights: Any) -> Posterior:
     return {weight_name(site, path): Point(np.array(x)[None]) for path, x in tree_leaves_with_path(weights)}
 
 
+def means(posterior: Posterior) -> dict[str, np.ndarray]:
+    return {site: q.mean for site, q in posterior.items()}
+
+
 def join_chains(chains: Sequence[Posterior]) -> Posterior:
     if len(chains) == 1:
         return chains[0]

@@ -5,9 +5,11 @@ from typing import Any
 
 from probrec.errors import check_choice
 from probrec.models.auto import Auto
+from probrec.models.autoencoder import TextAutoencoder
 from probrec.models.base import Model
 from probrec.models.bpr import BPR
 from probrec.models.context import ContextSplit
+from probrec.models.convmf import ConvMF
 from probrec.models.cotraining import CoTrain, CoTrainHybrid
 from probrec.models.ctmp import CTMP
 from probrec.models.graph import GraphItem, GraphUser, GraphWalk
@@ -15,16 +17,19 @@ from probrec.models.hpf import HPF
 from probrec.models.lda import LDA, PLSA, NegLDA
 from probrec.models.mf import MF, Bias
 from probrec.models.neighbours import EASE, ItemKNN, UserKNN
+from probrec.models.pairs import NeuMF, ProfileDNN
 from probrec.models.pfep import PFEP
 from probrec.models.popular import Popular
+from probrec.models.skipgram import SkipGram
 from probrec.models.wmf import WMF
 
 _OF_SPLIT = {"split": "by", "blend": "blend"}
 _FOR_COUNTS = HPF, PFEP, CTMP, LDA, NegLDA, PLSA
 _FOR_LISTS = WMF, BPR, EASE, ItemKNN, UserKNN, GraphUser, GraphItem, GraphWalk, Popular
 _FOR_RATINGS = MF, Bias, CoTrain, CoTrainHybrid
+_NEURAL = TextAutoencoder, ProfileDNN, NeuMF, ConvMF, SkipGram
 MODELS: dict[str, type[Model]] = {
-    model.name: model for model in (*_FOR_COUNTS, *_FOR_LISTS, *_FOR_RATINGS, Auto)
+    model.name: model for model in (*_FOR_COUNTS, *_FOR_LISTS, *_FOR_RATINGS, *_NEURAL, Auto)
 }
 
 

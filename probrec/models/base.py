@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from os import PathLike
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from probrec.data.interactions import Interactions
@@ -27,6 +28,10 @@ class Model:
     uses_context: ClassVar[bool] = False  # without a `ContextSplit` round it
     space: ClassVar[dict[str, Any]] = {}  # what `tune` tries: (least, most) on a log scale, or a list
 
+    def suited_to(self, data: Interactions) -> Self:
+        """For a model of ratings or of lists, the one that this data calls for."""
+        return self
+
     def resolve(self, data: Data) -> Self:
         """The same model, with every setting that was left to the data filled in."""
         return self
@@ -49,6 +54,13 @@ class Model:
         for name in settings:
             if getattr(self, name) is not None or getattr(type(self), name) is not None:
                 check(name, getattr(self, name))
+
+
+def label(setting: Any) -> str | None:
+    """What a model file records of a setting that may be code or a matrix."""
+    if isinstance(setting, str | PathLike):
+        return str(setting)
+    return None if setting is None else getattr(setting, "__name__", type(setting).__name__)
 
 
 def default_factors(data: Data) -> int:

@@ -7,10 +7,13 @@ import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import scipy.sparse as sp
 
 from probrec.data.interactions import Interactions
 from probrec.errors import check_count, check_flag, check_positive
 from probrec.models.base import Model, check_factors
+from probrec.sparse.counts import SparseCounts
+from probrec.sparse.similarity import with_data
 
 
 class Scale(NamedTuple):
@@ -22,6 +25,20 @@ class Scale(NamedTuple):
     @classmethod
     def of(cls, ratings: np.ndarray, centred: bool) -> "Scale":
         return cls(float(ratings.mean(dtype=float)) * centred, float(ratings.std(dtype=float)) or 1.0)
+
+    def row(self, ratings: np.ndarray) -> np.ndarray:
+        """As the site "ratings.scale" has it, followed by the ratings' range."""
+        return np.array([[*self, ratings.min(), ratings.max()]], np.float32)
+
+    def standard(self, ratings: np.ndarray) -> np.ndarray:
+        """None is 0, which in a tile is padding."""
+        standard = (ratings - np.float32(self.mean)) / np.float32(self.spread)
+        return np.where(standard == 0, np.float32(1e-20), standard)
+
+
+def standard_ratings(matrix: sp.csr_array, centred: bool) -> tuple[SparseCounts, Scale]:
+    scale = Scale.of(matrix.data, centred)
+    return SparseCounts.from_scipy(with_data(matrix, scale.standard(matrix.data))), scale
 
 
 @dataclass(frozen=True)

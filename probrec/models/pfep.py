@@ -1,7 +1,6 @@
 """Poisson factorization with an embedding prior."""
 
 from dataclasses import dataclass, field, replace
-from os import PathLike
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax
@@ -10,7 +9,7 @@ import numpyro
 
 from probrec.data.interactions import Interactions
 from probrec.errors import InputError, check_choice, check_count, check_flag, check_positive
-from probrec.models.base import Data, check_factors, default_factors
+from probrec.models.base import Data, check_factors, default_factors, label
 from probrec.models.hpf import HPF
 from probrec.models.text_layer import blank_weights, linear, squares
 from probrec.models.text_prior import TextModel
@@ -18,7 +17,7 @@ from probrec.sparse.counts import TextData
 from probrec.text.item_text import ItemText
 
 if TYPE_CHECKING:
-    from probrec.models.networks import Network
+    from probrec.models.modules.prior import Network
 
 WEIGHTS_SITE = "network$params"
 _FACTORS_A_COUNT = 6  # of the default strength, which makes the prior about as strong as HPF's
@@ -97,19 +96,19 @@ class PFEP(TextModel):
         return HPF(self.factors, user_shape=self.user_shape, item_shape=shape, **rates)  # type: ignore[arg-type]
 
     def module(self, text: TextData) -> Any:
-        from probrec.models import networks  # Flax is slow to import
+        from probrec.models.modules import prior
 
         if self.network is None:
-            return networks.TextLayer(self.network_for(text)[0])
+            return prior.TextLayer(self.network_for(text)[0])
         assert text.vectors is not None
         assert self.factors is not None
-        return networks.OnVectors(self.network, text.vectors.shape[1], self.factors)
+        return prior.OnVectors(self.network, text.vectors.shape[1], self.factors)
 
     def network_for(self, text: TextData) -> "Network":
         """The module's first weights, and the module as a function of them."""
         assert self.factors is not None
         if self.network is not None:
-            from probrec.models.networks import as_function
+            from probrec.models.modules.prior import as_function
 
             return as_function(self.module(text))
         is_square = text.vectors is not None and text.vectors.shape[1] == self.factors
@@ -140,11 +139,6 @@ class PFEP(TextModel):
         return replace(model, **rates)
 
     def settings(self) -> dict[str, Any]:
-        def label(x: Any) -> str | None:
-            if isinstance(x, str | PathLike):
-                return str(x)
-            return None if x is None else getattr(x, "__name__", type(x).__name__)
-
         return vars(self) | {"encoder": label(self.encoder), "network": label(self.network)}
 
     @classmethod

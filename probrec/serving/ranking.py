@@ -69,11 +69,14 @@ def _on_host(
             scores[:, ~allowed] = -np.inf
         return _top_in_numpy(scores, n)
 
-    for start in range(0, max(len(users), 1), chunk_size):
-        blocks = row_blocks(chunk := users[start : start + chunk_size], scorer.shape[1], _HOST_SCORES)
+    # The blocks do not depend on the chunks, as a product's rounding depends on its shape.
+    for start in range(0, max(len(users), 1), _USERS_A_CHUNK):
+        blocks = row_blocks(some := users[start : start + _USERS_A_CHUNK], scorer.shape[1], _HOST_SCORES)
         # A product of factors is already on all the cores.
         parts = map_blocks(rank, blocks) if scorer.on_host and len(blocks) > 1 else map(rank, blocks)
-        yield Lists(chunk, *map(np.concatenate, zip(*parts, strict=True)))
+        lists = some, *map(np.concatenate, zip(*parts, strict=True))
+        for at in range(0, max(len(some), 1), chunk_size):
+            yield Lists(*(x[at : at + chunk_size] for x in lists))
 
 
 def _top_in_numpy(scores: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 
 from probrec.serving.host_scorers import ProductScorer, StackScorer, TableScorer
 from probrec.serving.neighbour_scorers import GraphScorer, NeighbourScorer, WalkScorer
+from probrec.serving.network_scorers import PairScorer
 from probrec.serving.scorers import FactorScorer, RatingScorer
 from probrec.serving.situations import Situations, SplitModel
 from probrec.serving.storage import Arrays
@@ -16,7 +17,7 @@ _SCORERS: dict[str, Any] = {
     s.kind: s
     for s in (
         *(FactorScorer, RatingScorer, ProductScorer, StackScorer, TableScorer),
-        *(NeighbourScorer, GraphScorer, WalkScorer, Situations, SplitModel),
+        *(NeighbourScorer, GraphScorer, WalkScorer, PairScorer, Situations, SplitModel),
     )
 }
 _CSR = ("data", "indices", "indptr")

@@ -17,6 +17,13 @@ from probrec.text.lexicon import Bags, Lexicon
 from probrec.text.word_vectors import WordVectors
 
 
+def titles_of(data: Interactions, encoder: Any = None) -> pd.Series:
+    """An encoder that is a matrix needs none."""
+    if data.titles is None and (encoder is None or callable(encoder) or np.ndim(encoder) == 0):
+        raise InputError("This model needs the items' text. Give it with items= and text= (--items, --text).")
+    return pd.Series("", data.items.ids) if data.titles is None else data.titles
+
+
 @dataclass(frozen=True, eq=False)
 class ItemText:
     """`words` and `vectors` have a row for each item. Either may be missing, with what makes it."""
@@ -32,11 +39,7 @@ class ItemText:
     @classmethod
     def learn(cls, data: Interactions, words: str | None, encoder: Any = None) -> "ItemText":
         """From the items that have rows. `words` is "counts", "weights" or None."""
-        if data.titles is None and (encoder is None or callable(encoder) or np.ndim(encoder) == 0):
-            raise InputError(
-                "This model needs the items' text. Give it with items= and text= (--items, --text)."
-            )
-        titles = pd.Series("", data.items.ids) if data.titles is None else data.titles
+        titles = titles_of(data, encoder)
         bags, text = Bags.of(titles.tolist()), cls()
         if words and len((lexicon := Lexicon.learn(bags, data.used_items, words == "weights")).words):
             text = cls(lexicon, lexicon.encode(bags))

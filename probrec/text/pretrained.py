@@ -1,4 +1,4 @@
-"""A BERT-type model as an encoder: the mean of its last layer, cached for each text."""
+"""A BERT-type model as an encoder: its last layer, or the mean of that, cached for each text."""
 
 import hashlib
 import json
@@ -27,27 +27,40 @@ _WEIGHTS = ("model.safetensors", "onnx/model.onnx", "model.onnx")
 
 def encode(source: str, texts: Sequence[str]) -> np.ndarray:
     """Texts × width. `source` is a folder, or a name on the Hugging Face hub."""
+    return np.concatenate(_cached(source, texts, 0))
+
+
+def encode_tokens(source: str, texts: Sequence[str], length: int) -> list[np.ndarray]:
+    """For each text, its first tokens × width."""
+    return _cached(source, texts, length)
+
+
+def _cached(source: str, texts: Sequence[str], length: int) -> list[np.ndarray]:
+    """A `length` of 0 asks for one row, the mean."""
     weights = _find(source, _WEIGHTS)
-    identity = f"{weights.resolve()} {weights.stat().st_size} {weights.stat().st_mtime_ns} "
+    identity = f"{weights.resolve()} {weights.stat().st_size} {weights.stat().st_mtime_ns} {length} "
     texts = [unicodedata.normalize("NFC", text) for text in texts]
     keys = {text: hashlib.sha256((identity + text).encode()).digest() for text in texts}
     cache_folder().mkdir(parents=True, exist_ok=True)
     with closing(sqlite3.connect(cache_folder() / "encodings.sqlite", timeout=60)) as cache:
-        cache.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB)")
+        cache.execute("CREATE TABLE IF NOT EXISTS states (key BLOB PRIMARY KEY, rows INT, state BLOB)")
 
         def cached(text: str) -> Any:
-            return cache.execute("SELECT vector FROM vectors WHERE key = ?", [keys[text]]).fetchone()
+            return cache.execute("SELECT rows, state FROM states WHERE key = ?", [keys[text]]).fetchone()
 
         if missing := [text for text in keys if not cached(text)]:
-            for rows, vectors in _batches(source, weights, missing):
+            for rows, states in _batches(source, weights, missing):
+                states = [x[:length] if length else x.mean(0, keepdims=True) for x in states]
                 with cache:
-                    found = [(keys[missing[row]], x.tobytes()) for row, x in zip(rows, vectors, strict=True)]
-                    cache.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", found)
-        return np.stack([np.frombuffer(cached(text)[0], np.float32) for text in texts])
+                    found = [
+                        (keys[missing[row]], len(x), x.tobytes()) for row, x in zip(rows, states, strict=True)
+                    ]
+                    cache.executemany("INSERT OR REPLACE INTO states VALUES (?, ?, ?)", found)
+        return [np.frombuffer(raw, np.float32).reshape(rows, -1) for rows, raw in map(cached, texts)]
 
 
-def _batches(source: str, weights: Path, texts: list[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """(positions in `texts`, their vectors), with texts of like length together."""
+def _batches(source: str, weights: Path, texts: list[str]) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
+    """(positions in `texts`, their tokens' states), with texts of like length together."""
     tokenizers = optional("tokenizers", "bert")
     tokenizer = tokenizers.Tokenizer.from_file(_find(source, ["tokenizer.json"])).compile()
     encodings = tokenizer.encode_batch(texts, padding=None, truncation=tokenizers.Truncation(MOST_TOKENS))
@@ -61,8 +74,7 @@ def _batches(source: str, weights: Path, texts: list[str]) -> Iterator[tuple[np.
                 for at, row in enumerate(rows):
                     ids[at, : len(encodings[row])], mask[at, : len(encodings[row])] = encodings[row].ids, 1
                 states = np.asarray(transformer(ids, mask))[: len(rows)]
-                shares = mask[: len(rows)] / np.maximum(mask[: len(rows)].sum(1, keepdims=True), 1)
-                yield rows, np.einsum("tp,tpw->tw", shares.astype(np.float32), states)
+                yield rows, [x[: max(len(encodings[row]), 1)] for x, row in zip(states, rows, strict=True)]
                 bar.update(len(rows))
 
 
