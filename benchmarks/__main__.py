@@ -21,6 +21,7 @@ NAMES = (
     "neighbourhoods",
     "neural",
     "skipgram",
+    "nightly",
 )
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ def implicit(path):
     with warnings.catch_warnings(action="ignore"):
         model = AlternatingLeastSquares(64)
     model.user_factors, model.item_factors = fit.scorer.user_factors, fit.scorer.item_factors
-    users, seen = np.arange(len(fit.users)), sp.csr_matrix(fit.seen, dtype=np.float32)
+    users, seen = np.arange(len(fit.users)), sp.csr_matrix(fit.observed, dtype=np.float32)
     return first_and_later(lambda: model.recommend(users, seen, 10))
 
 

@@ -32,6 +32,7 @@ _HOMES = {
     "start_params": "inference.svi",
     "tune": "api.tuning",
     "split": "data.splits",
+    "write": "data.writing",
 }
 _SUBMODULES = {
     "datasets": "datasets",

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import probrec as pr
-from probrec.data.tables import write_table
+from probrec.data.writing import write
 
 ROWS = [("007", "a", 1.0), ("7", "b", 2.5), ("007", "b", 3.0)]
 CLEAN = "user,item,value\n007,a,1\n7,b,2.5\n007,b,3\n"
@@ -132,7 +132,8 @@ def test_returns(read):
         (CLEAN + "u,c,NaN\n", "Row 4 .*NaN.*missing='drop'"),
         (CLEAN + "u,c,inf\n", "Row 4 .*infinite"),
         (CLEAN + "u,c,\n", "Row 4 .*blank"),
-        (CLEAN + ",c,1\n", "Row 4 .*blank id"),
+        (CLEAN + "u,,1\n", "Row 4 .*blank id"),
+        (CLEAN + "1.23457E+11,c,1\n", "spreadsheet has rounded"),
         (CLEAN + "u,c,two\n", "Row 4 .*'two'.*not a number"),
         (CLEAN + 'u,c,"1,234"\n', "Row 4 .*thousands"),
         (CLEAN + "u,c,1e30\n", "Row 4 .*limit"),
@@ -172,10 +173,10 @@ ids = st.text("ab07'\"=+-@,; é字", min_size=1, max_size=5).filter(lambda text:
 def test_ids_survive_a_round_trip(tmp_path_factory, table):
     for name in ("out.csv", "out.tsv", "out.parquet"):
         path = tmp_path_factory.mktemp("trip") / name
-        write_table([pd.DataFrame(table, columns=["user", "item", "value"])], path)
+        write([pd.DataFrame(table, columns=["user", "item", "value"])], path)
         assert rows(pr.read(path)) == table
 
 
 def test_written_text_is_never_a_formula(tmp_path):
-    write_table([pd.DataFrame({"item": ["=1+1", "@x", "-5", "-5+2", "a"]})], tmp_path / "out.csv")
+    write([pd.DataFrame({"item": ["=1+1", "@x", "-5", "-5+2", "a"]})], tmp_path / "out.csv")
     assert (tmp_path / "out.csv").read_text().split() == ["item", "'=1+1", "'@x", "-5", "'-5+2", "a"]

@@ -18,7 +18,6 @@ from probrec.evaluation.protocol import HeldOut, validation_score
 from probrec.inference.direct import rough_seconds
 from probrec.models import Auto, make_model
 from probrec.serving.host_scorers import StackScorer
-from probrec.serving.ranking import pattern
 
 # The likeliest winners come first, as a short budget never reaches the rest.
 _FOR_LISTS = ("wmf", "ease", "popular", "item-knn", "user-knn", "hpf", "bpr")
@@ -33,7 +32,7 @@ _REFIT_COST = 1.3  # as a multiple of a fit without the validation part
 
 
 def fit_auto(model: Auto, data: Interactions, run: Run) -> Fit:
-    run.refuse("auto", "method", "chains", "steps", "dropout", "validation")
+    run.refuse("auto", "method", "chains", "steps", "dropout", "validation", "checkpoint")
     start = time.perf_counter()
     names = model.members.replace(",", " ").split() if isinstance(model.members, str) else model.members
     if names and "auto" in names:
@@ -70,7 +69,7 @@ def _stack(
     for number in range(1, _rounds(data)):
         if time.perf_counter() + 2 * _closing_seconds(searches) < deadline:
             train, validation = validation_parts(data, run.seed + number)
-            others = HeldOut.align(validation, train.users, train.items, pattern(train.matrix))
+            others = HeldOut.align(validation, train.users, train.items, train.matrix)
             rounds.append(([search.refit(train).scorer for search in searches], others))
     weights = (stacking.rating_weights if of_ratings else stacking.ranking_weights)(rounds)
     chosen = [search for search, weight in zip(searches, weights, strict=True) if weight]

@@ -15,7 +15,11 @@ from probrec.errors import InputError, check_choice
 from probrec.files import FilePath
 from probrec.models import make_model
 
-_FIT_OPTIONS = {*inspect.getfullargspec(fit).kwonlyargs, "shuffle_text"} - {"encoder", "validation"}
+_FIT_OPTIONS = {*inspect.getfullargspec(fit).kwonlyargs, "shuffle_text"} - {
+    "encoder",
+    "validation",
+    "checkpoint",
+}
 _STUDY_KEYS = [
     "data",
     "read",

@@ -1,7 +1,6 @@
 """What a `Fit` holds."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,11 @@ import scipy.sparse as sp
 
 from probrec.api.training import Training
 from probrec.data.vocabulary import Vocabulary
-from probrec.inference.posterior import Posterior, Structure
-from probrec.serving.ranking import pattern
+from probrec.inference.als import point_scorer
+from probrec.inference.gibbs import rating_scorer
+from probrec.inference.posterior import Posterior, Structure, means
+from probrec.models.neural import Neural
+from probrec.serving.network_scorers import network_scorer
 from probrec.serving.scorers import FactorScorer
 from probrec.serving.situations import Situations
 from probrec.text.item_text import ItemText
@@ -19,6 +21,15 @@ from probrec.text.item_text import ItemText
 
 def mean_scorer(posterior: Posterior, structure: Structure) -> FactorScorer:
     return FactorScorer.average(*(posterior[site].mean for site in structure.factor_sites))
+
+
+def sites_scorer(model: Any, posterior: Posterior, structure: Structure | None) -> Any:
+    """Of any model whose posterior holds its users and items."""
+    if structure:
+        return mean_scorer(posterior, structure)
+    if isinstance(model, Neural):
+        return network_scorer(model, means(posterior))
+    return (rating_scorer if "ratings.scale" in posterior else point_scorer)(posterior)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,7 +57,3 @@ class FitFields:
     @property
     def item_totals(self) -> np.ndarray:
         return self.observed.sum(axis=0)
-
-    @cached_property
-    def seen(self) -> sp.csr_array:
-        return pattern(self.observed)

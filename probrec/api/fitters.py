@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from probrec.api.fields import mean_scorer
+from probrec.api.checkpoints import Checkpoints
+from probrec.api.fields import mean_scorer, sites_scorer
 from probrec.api.result import Fit
 from probrec.api.training import Training
 from probrec.data.interactions import Interactions, check_interactions
 from probrec.errors import InputError, check_choice
 from probrec.evaluation.protocol import HeldOut, validation_score
+from probrec.files import FilePath
 from probrec.inference import cotraining, nuts
 from probrec.inference.direct import direct_scorer
 from probrec.inference.engines import choose_engine, gaussian_engine, has_own_engine
@@ -22,14 +24,16 @@ from probrec.inference.neighbours import graph_scorer
 from probrec.inference.new_items import with_unused_items
 from probrec.inference.posterior import Posterior
 from probrec.inference.structure import Study
+from probrec.memory import check_memory
 from probrec.models import MF, WMF, Bias, CoTrain, CoTrainHybrid, Model, NegLDA
 from probrec.models.graph import Graph
-from probrec.serving.ranking import pattern
+from probrec.models.neural import Neural
 from probrec.serving.scorers import FactorScorer
 
 _MOST_DEFAULT_CHAINS = 8
 _DEFAULT_WORK = 8_000_000
 _ROW_WORK = 20  # a user or an item costs a sweep about as much as this many non-zeros
+_BYTES_A_PAIR = 40
 _NUTS_CHAINS, _NUTS_DRAWS = 4, 300
 
 
@@ -46,6 +50,7 @@ class Run:
     for_svi: dict[str, Any]
     seed: int
     progress: bool
+    checkpoint: FilePath | None = None
 
     def refuse(self, taker: str, *options: str) -> None:
         given = [name for name in options if getattr(self, name) not in (None, 0)]
@@ -54,7 +59,7 @@ class Run:
 
 
 def fit_directly(model: Model, data: Interactions, run: Run) -> Fit:
-    run.refuse(model.name, "method", "chains", "steps", "dropout", "validation")
+    run.refuse(model.name, "method", "chains", "steps", "dropout", "validation", "checkpoint")
     notes: list[str] = []
     if isinstance(model, Graph):
         scorer, length = graph_scorer(model, data)
@@ -82,6 +87,7 @@ def _cotrain(model: CoTrain, data: Interactions, run: Run) -> tuple[Any, str]:
 
 def fit_gaussian(model: Model, data: Interactions, run: Run) -> Fit:
     run.refuse(model.name, "dropout")
+    _check_room(model, data, run.chains or 1)
     engine = gaussian_engine(model, data)
     if run.method not in (None, "cavi", engine.method):
         raise InputError(
@@ -92,19 +98,20 @@ def fit_gaussian(model: Model, data: Interactions, run: Run) -> Fit:
         method=engine.method,
         steps=run.steps or getattr(engine, "usual_steps", None),
     )
-    posterior, training = iterate(model, engine, engine.scorer, data, run)
-    return wrap(model, data, engine.scorer(posterior), posterior, training)
+    posterior, training = iterate(model, engine, lambda q: sites_scorer(model, q, None), data, run)
+    return wrap(model, data, sites_scorer(model, posterior, None), posterior, training)
 
 
 def fit_counts(model: Model, whole: Interactions, run: Run) -> Fit:
     method = run.method or ("cavi" if has_own_engine(model) and not run.for_svi else "svi")
     check_choice("method", method, ["cavi", "svi", "nuts"])
     if method != "svi":
-        run.refuse(f"The method {method!r}", *("dropout", "validation") * (method == "nuts"))
+        run.refuse(f"The method {method!r}", *("dropout", "validation", "checkpoint") * (method == "nuts"))
     data, text = whole, model.encode(whole)
     if text:
         data = replace(whole.without_unused_items(), text=text.rows(whole.used_items).on_device())
     model = model.resolve(data)
+    _check_room(model, data, run.chains or _default_chains(whole))
 
     if method == "nuts":
         study, chains = Study(model, data), run.chains or _NUTS_CHAINS
@@ -165,7 +172,7 @@ def fit_neglda(model: NegLDA, data: Interactions, run: Run) -> Fit:
 
 
 def wrap(model: Model, data: Interactions, scorer: Any, posterior: Posterior, training: Training) -> Fit:
-    training = replace(training, feedback=data.feedback)
+    training = replace(training, feedback=data.feedback, reading=data.reading)
     return Fit(data.users, data.items, data.matrix, scorer, posterior, training, None, data.titles, model)
 
 
@@ -175,19 +182,38 @@ def iterate(
     validate = None
     if run.validation is not None:
         check_interactions(run.validation)
-        held_out = HeldOut.align(
-            run.validation.read_as(data.feedback), data.users, data.items, pattern(data.matrix)
-        )
+        held_out = HeldOut.align(run.validation.read_as(data.feedback), data.users, data.items, data.matrix)
         validate = lambda q: validation_score(scorer_of(q), held_out, model.predicts_ratings)  # noqa: E731
     rngs, stopping = (
         np.random.default_rng(run.seed).spawn(run.chains or 1),
         Stopping(run.steps, run.tolerance, validate),
     )
-    posterior, elbo, stopped_by = run_chains(engine, rngs, stopping, run.progress)
+    # A network's schedule depends on its number of steps. Other fits may go on from a shorter one.
+    identity = (
+        model.name,
+        model.settings(),
+        run.method,
+        run.seed,
+        run.dropout,
+        run.tolerance,
+        isinstance(model, Neural) and run.steps,
+    )
+    keeper = (
+        Checkpoints(run.checkpoint, (identity, run.for_svi), data, run.validation) if run.checkpoint else None
+    )
+    posterior, elbo, stopped_by = run_chains(engine, rngs, stopping, run.progress, keeper)
     updates = getattr(engine, "updates", {})
     return posterior, Training(
         model.name, model.settings(), str(run.method), run.seed, run.dropout, elbo, stopped_by, updates
     )
+
+
+def _check_room(model: Model, data: Interactions, chains: int) -> None:
+    """The tiles of both sides, a chain's working arrays, and each chain's posterior and scorer."""
+    factors = model.settings().get("factors") or 0
+    size = _BYTES_A_PAIR * data.matrix.nnz + 4 * (3 + 5 * chains) * factors * (data.n_users + data.n_items)
+    what = f"{model.name} with {factors} factors and {chains} chain{'s' * (chains > 1)} on this data"
+    check_memory(size, what, "Use fewer factors or chains, or leave out rare users and items.")
 
 
 def _default_chains(data: Interactions) -> int:

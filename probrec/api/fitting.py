@@ -1,6 +1,7 @@
 """`fit`: check the request, and hand it to the fitter of the model's kind."""
 
 import inspect
+import math
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,6 +14,7 @@ from probrec.api.result import Fit
 from probrec.api.splitting import fit_in_context
 from probrec.data.interactions import Interactions, check_interactions
 from probrec.errors import InputError, check_count, check_positive, check_share
+from probrec.files import FilePath
 from probrec.models import BPR, MF, WMF, Auto, Bias, ContextSplit, ItemKNN, Model, NegLDA, UserKNN
 from probrec.models.graph import Graph
 from probrec.models.neural import Neural
@@ -33,6 +35,8 @@ def fit(
     guide: Any = None,
     optimizer: Any = None,
     encoder: Any = None,
+    bulk: float | None = None,
+    checkpoint: FilePath | None = None,
     seed: int = 0,
     progress: bool | None = None,
 ) -> Fit:
@@ -51,6 +55,8 @@ def fit(
         guide: For SVI: an autoguide, its class, or a function of the data.
         optimizer: An optax or NumPyro optimiser, for the sites that SVI gives gradient steps.
         encoder: For a text model, the same as its own setting.
+        bulk: The most that one pair's count may be; `math.inf` for no cap. By default `data.bulk_limit`.
+        checkpoint: A folder that keeps each chain's progress. The same call again goes on from there.
         progress: Show a bar on standard error. By default, if that is a terminal.
     """
     check_interactions(data)
@@ -85,7 +91,19 @@ def fit(
 
     for_svi = {"batch_size": batch_size, "guide": guide, "optimizer": optimizer}
     for_svi = {name: value for name, value in for_svi.items() if value is not None}
-    run = Run(method, chains, steps, dropout, validation, tolerance, for_svi, seed, shows_bar(progress))
+    run = Run(
+        method, chains, steps, dropout, validation, tolerance, for_svi, seed, shows_bar(progress), checkpoint
+    )
+    if bulk != math.inf:
+        check_positive("bulk", 1 if bulk is None else bulk)
+    limit = math.inf if data.feedback == "ratings" else bulk or data.bulk_limit
+    result = _fit_checked(model, split, data.capped(limit), run)
+    notes = [*data.describe_cap(limit), *result.training.notes]
+    limit = 1.0 if data.reading.get("binary") else limit  # for rows yet to come
+    return replace(result, training=replace(result.training, notes=notes, bulk=limit))
+
+
+def _fit_checked(model: Model, split: ContextSplit, data: Interactions, run: Run) -> Fit:
     if data.context is None:
         return _dispatch(model, data, run)
     return fit_in_context(

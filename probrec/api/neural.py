@@ -1,9 +1,6 @@
 """Fitting the neural models: make their inputs, run SVI, and turn its sites into a scorer."""
 
 from dataclasses import replace
-from typing import Any
-
-import numpy as np
 
 from probrec.api.fitters import Run, iterate, wrap
 from probrec.api.result import Fit
@@ -15,8 +12,8 @@ from probrec.inference.posterior import Point, Posterior, means
 from probrec.models import ConvMF, ProfileDNN, SkipGram
 from probrec.models.mf import Scale
 from probrec.models.neural import NETWORK_SITE, Neural
+from probrec.models.skipgram import mean_vectors
 from probrec.serving.network_scorers import network_scorer
-from probrec.sparse.similarity import as_ones
 from probrec.text.item_text import ItemText
 from probrec.text.lexicon import Lexicon
 from probrec.text.sequences import Sequences
@@ -66,12 +63,6 @@ def fit_neural(model: Neural, data: Interactions, run: Run) -> Fit:
     return replace(
         wrap(model, whole, network_scorer(model, means(posterior)), posterior, training), text=text
     )
-
-
-def mean_vectors(values: Any, vectors: np.ndarray) -> np.ndarray:
-    """Chains × users × dimensions: the mean of each user's items' vectors."""
-    lengths = np.maximum(np.diff(values.indptr), 1).astype(np.float32)[:, None]
-    return np.stack([as_ones(values) @ chain / lengths for chain in vectors])
 
 
 def _size(model: Neural, posterior: Posterior) -> str:

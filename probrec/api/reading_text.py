@@ -7,14 +7,12 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from probrec.api.fields import FitFields, mean_scorer
+from probrec.api.fields import FitFields, sites_scorer
 from probrec.data.catalogue import item_table, read_titles, tally
 from probrec.data.columns import Column, Columns
 from probrec.errors import InputError, check_count
 from probrec.inference.new_items import with_convolved_items, with_new_items
-from probrec.inference.posterior import means
 from probrec.models.pfep import WEIGHTS_SITE
-from probrec.serving.network_scorers import network_scorer
 
 
 class ReadingText(FitFields):
@@ -50,7 +48,6 @@ class ReadingText(FitFields):
                 self.text,
                 with_convolved_items(self.model, self.posterior, self.text, titles[is_new]),
             )
-            scorer = network_scorer(self.model, means(posterior))
         else:
             if len(np.shape(encoder)) == 2:
                 new = self.text.of(titles, encoder).rows(np.flatnonzero(is_new))
@@ -59,7 +56,6 @@ class ReadingText(FitFields):
             posterior = with_new_items(
                 self.model, self.posterior, self.structure, self.text, self.item_totals, new
             )
-            scorer = mean_scorer(posterior, self.structure)
         counts = {"items added": is_new.sum(), "already known and left as they were": (~is_new).sum()}
         notes = [*self.training.notes, ", ".join([*tally(counts), *notes, *new.notes])]
         old_titles = [""] * len(self.items) if self.titles is None else self.titles.tolist()
@@ -68,7 +64,7 @@ class ReadingText(FitFields):
             self,
             items=items,
             observed=sp.csr_array(observed, (len(self.users), len(items))),
-            scorer=scorer,
+            scorer=sites_scorer(self.model, posterior, self.structure),
             posterior=posterior,
             training=replace(self.training, notes=notes),
             titles=pd.Series([*old_titles, *titles[is_new]], items.ids),

@@ -1,6 +1,6 @@
 """A `Fit` as the record and the arrays of a model file, and back."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 import pandas as pd
@@ -11,7 +11,7 @@ from probrec.api.training import Training
 from probrec.data.vocabulary import Vocabulary
 from probrec.errors import InputError
 from probrec.files import FilePath
-from probrec.inference.posterior import FAMILIES, Structure
+from probrec.inference.posterior import FAMILIES, Posterior, Structure
 from probrec.models import MODELS
 from probrec.models.variant import WithPriors
 from probrec.serving import storage
@@ -19,16 +19,14 @@ from probrec.serving.records import describe, rebuild
 
 
 def write_fit(fit: FitFields, path: FilePath) -> None:
-    arrays = {
-        f"posterior/{site}/{name}": x for site, q in fit.posterior.items() for name, x in vars(q).items()
-    }
+    arrays: storage.Arrays = {}
     record = {
         "users": fit.users.ids.tolist(),
         "items": fit.items.ids.tolist(),
         "titles": None if fit.titles is None else fit.titles.tolist(),
         "observed": describe(fit.observed, "observed", arrays),
         "scorer": describe(fit.scorer, "scorer", arrays),
-        "posterior": {site: marginal.family for site, marginal in fit.posterior.items()},
+        "posterior": describe_posterior(fit.posterior, arrays),
         "training": asdict(fit.training),
         "structure": fit.structure and asdict(fit.structure),
         "text": fit.text and describe_text(fit.text, arrays),
@@ -37,23 +35,47 @@ def write_fit(fit: FitFields, path: FilePath) -> None:
     storage.write(path, record, arrays)
 
 
+def describe_posterior(posterior: Posterior, arrays: storage.Arrays) -> dict[str, str]:
+    arrays |= {f"posterior/{site}/{name}": x for site, q in posterior.items() for name, x in vars(q).items()}
+    return {site: marginal.family for site, marginal in posterior.items()}
+
+
+def rebuild_posterior(families: dict[str, str], arrays: storage.Arrays) -> Posterior:
+    return {
+        site: FAMILIES[kind](*(arrays[f"posterior/{site}/{part.name}"] for part in fields(FAMILIES[kind])))
+        for site, kind in families.items()
+    }
+
+
+def _check_sizes(posterior: Posterior, context: Any, shape: tuple[int, int]) -> None:
+    for site, marginal in posterior.items():
+        side = site.rpartition(".")[2].removeprefix("negative_")
+        rows = {
+            "user_factors": shape[0],
+            "user_bias": shape[0],
+            "item_factors": shape[1],
+            "item_bias": shape[1],
+        }.get(side)
+        if len({x.shape for x in vars(marginal).values()}) > 1 or (rows and marginal.shape[1] != rows):
+            raise ValueError(f"{site} has the shape {marginal.shape}")
+    if context is not None:
+        context.check(shape)
+
+
 def read_fields(path: FilePath, model: Any, encoder: Any) -> dict[str, Any]:
     """The fields of a `Fit`, checked against each other."""
     record, arrays = storage.read(path)
-
-    def group(name: str) -> storage.Arrays:
-        return {
-            key.rpartition("/")[2]: array for key, array in arrays.items() if key.rpartition("/")[0] == name
-        }
 
     try:
         users, items = Vocabulary(record["users"], "user"), Vocabulary(record["items"], "item")
         observed, scorer = rebuild(record["observed"], arrays), rebuild(record["scorer"], arrays)
         if not scorer.shape == observed.shape == (len(users), len(items)):
             raise ValueError(f"it has {len(users), len(items)} ids for {scorer.shape} scores")
-        posterior = {
-            site: FAMILIES[kind](**group(f"posterior/{site}")) for site, kind in record["posterior"].items()
-        }
+        posterior, context = (
+            rebuild_posterior(record["posterior"], arrays),
+            rebuild(record.get("context"), arrays),
+        )
+        _check_sizes(posterior, context, observed.shape)
         training = Training(**record["training"])
         if training.model in MODELS:
             model = MODELS[training.model].restore(training.settings, model)
@@ -71,7 +93,7 @@ def read_fields(path: FilePath, model: Any, encoder: Any) -> dict[str, Any]:
             "titles": record["titles"] and pd.Series(record["titles"], items.ids),
             "model": model,
             "text": record["text"] and rebuild_text(record["text"], arrays, encoder),
-            "context": rebuild(record.get("context"), arrays),
+            "context": context,
         }
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(f"{path} is not a consistent model file: {error!r}.") from None

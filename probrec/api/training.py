@@ -1,5 +1,6 @@
 """The record of how a fit came about."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +21,10 @@ class Training:
     updates: dict[str, str] = field(default_factory=dict)
     feedback: str = "counts"  # how repeated pairs were merged
     notes: list[str] = field(default_factory=list)  # on the items' text, or on what `auto` chose
+    reading: dict[str, Any] = field(default_factory=dict)  # as in `Interactions`
+    bulk: float = math.inf  # the cap on a pair's count
+    updated_pairs: int = 0  # since the last whole fit
+    batches: list[int] = field(default_factory=list, repr=False)  # checksums of the updates that had times
 
     def __str__(self) -> str:
         text = self.model + (

@@ -14,7 +14,6 @@ from probrec.data.interactions import Interactions, check_interactions
 from probrec.data.splits import Split, split
 from probrec.errors import InputError, NumericalError, check_count, check_positive
 from probrec.evaluation.protocol import HeldOut, validation_score
-from probrec.serving.ranking import pattern
 
 VALIDATION_SHARE = 0.15
 _RANDOM_TRIALS = 5
@@ -36,9 +35,7 @@ class Search:
     ) -> None:
         self.model, self.space, self.of_ratings, self.options = model, space, of_ratings, options
         self.train, validation = parts
-        self.held_out = HeldOut.align(
-            validation, self.train.users, self.train.items, pattern(self.train.matrix)
-        )
+        self.held_out = HeldOut.align(validation, self.train.users, self.train.items, self.train.matrix)
         sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=options["seed"])
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.WARNING)  # it would announce each study

@@ -10,13 +10,17 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import probrec as pr
 from probrec.cli.demo import run_demo
+from probrec.data import files
+from probrec.data.columns import listed
 from probrec.data.context import context_roles, read_context
 from probrec.data.interactions import Interactions
-from probrec.data.tables import load_table, read_ids, write_csv, write_table
+from probrec.data.tables import load_table, read_ids
+from probrec.data.writing import write, write_csv
 from probrec.errors import InputError
 from probrec.files import check_destination
 
@@ -54,7 +58,7 @@ def split(arguments: Namespace) -> None:
         splits = pr.kfold(data, arguments.folds, seed=arguments.seed)
     for parts, pair in zip(splits, paths, strict=True):
         for part, path in zip(parts, pair, strict=True):
-            write_table(
+            write(
                 [part.to_frame().rename(columns={"value": "rating"} if data.feedback == "ratings" else {})],
                 path,
             )
@@ -64,18 +68,39 @@ def split(arguments: Namespace) -> None:
 def fit(arguments: Namespace) -> None:
     _check_outputs(
         [arguments.output],
-        [arguments.data, arguments.validation, arguments.items, arguments.users, arguments.encoder],
+        [arguments.data, arguments.validation, arguments.items, arguments.users, _as_file(arguments.encoder)],
     )
     split = {"split": "all"} if arguments.context else {}
     model = pr.models.make_model(arguments.model, split | _settings(arguments.set))
     data = _read(arguments.data, arguments, **_pick(arguments, *_SIDE_TABLES))
     validation = None if arguments.validation is None else _read(arguments.validation, arguments)
     start = time.perf_counter()
-    options = _pick(arguments, "method", "chains", "steps", "dropout", "batch_size", "encoder", "seed")
+    options = _pick(
+        arguments,
+        "method",
+        "chains",
+        "steps",
+        "dropout",
+        "batch_size",
+        "encoder",
+        "bulk",
+        "checkpoint",
+        "seed",
+    )
     result = pr.fit(model, data, validation=validation, **options)
     _remark(f"Fitted {result.training} ({time.perf_counter() - start:.1f} s).")
     result.save(arguments.output)
     _remark(f"Saved {arguments.output}.")
+
+
+def update(arguments: Namespace) -> None:
+    output = arguments.output or arguments.file
+    _check_outputs([output], [arguments.data, arguments.items, arguments.users])
+    result = pr.load(arguments.file)
+    rows = _read(arguments.data, arguments, result.read, **_pick(arguments, *_SIDE_TABLES))
+    result = result.update(rows, refit=arguments.refit)
+    result.save(output)
+    _remark(f"Saved {output}, {result.training.notes[-1]}.")
 
 
 def tune(arguments: Namespace) -> None:
@@ -99,10 +124,16 @@ def tune(arguments: Namespace) -> None:
 
 
 def recommend(arguments: Namespace) -> None:
-    result = _load(arguments, arguments.candidates, arguments.exclude)
+    result = _load(arguments, arguments.candidates, arguments.exclude, arguments.history)
     users = arguments.users and result.users.cast(arguments.users)
-    options = _pick(arguments, "include_seen", "hide", "interval", "rank_by", "seed")
+    options = _pick(arguments, "include_seen", "hide", "titles", "interval", "rank_by", "seed")
     options["context"] = _situation(result, arguments.context)
+    if arguments.history:
+        rows = options["history"] = _read(
+            arguments.history, Namespace(encoding=arguments.encoding), result.read
+        )
+        if unknown := np.count_nonzero(result.items.match(rows.items.ids) < 0):
+            _remark(f"Left out {unknown:,} items that the model does not know.")
     item_files = _pick(arguments, "candidates", "exclude").items()
     items = {
         name: result.items.cast(read_ids(path, "item", arguments.encoding))
@@ -141,13 +172,29 @@ def similar(arguments: Namespace) -> None:
     _emit([result.similar_items(result.items.cast(arguments.items), arguments.n)], arguments)
 
 
+def explain(arguments: Namespace) -> None:
+    result = _load(arguments)
+    found = result.explain(*result.users.cast(arguments.user), *result.items.cast(arguments.item))
+    parts = getattr(found, arguments.by or ("factors" if found.items is None else "items"))
+    if parts is None:
+        raise InputError(f"The score of {result.training.model} is no sum over {arguments.by}.")
+    _remark(f"The score is {found.score:.6g}.")
+    _emit([parts], arguments)
+
+
+def vectors(arguments: Namespace) -> None:
+    _emit([_load(arguments).vectors()[arguments.side == "items"].reset_index()], arguments)
+
+
 def factors(arguments: Namespace) -> None:
     result = _load(arguments)
     _emit([(result.top_words if arguments.words else result.top_items)(arguments.n)], arguments)
 
 
 def add_items(arguments: Namespace) -> None:
-    _check_outputs([arguments.output], [arguments.items, arguments.encoder])  # it may replace its own model
+    _check_outputs(
+        [arguments.output], [arguments.items, _as_file(arguments.encoder)]
+    )  # it may replace its own model
     result = pr.load(arguments.file, encoder=arguments.encoder)
     larger = result.add_items(arguments.items, **_pick(arguments, "item", "text", "encoding"))
     _remark("All these items are known already." if larger is result else f"{larger.training.notes[-1]}.")
@@ -166,10 +213,10 @@ def compare(arguments: Namespace) -> None:
     options = _pick(
         arguments, "folds", "seeds", "by", "test_size", "k", "metrics", "by_group", "chains", "hide", *_GIVEN
     )
-    if Path(arguments.data).suffix.lower() == ".toml":
+    if Path(arguments.data[0]).suffix.lower() == ".toml":
         if arguments.models or arguments.test or arguments.items:
             raise InputError("An experiment file names its own models and data.")
-        studies = pr.run_experiment(arguments.data, arguments.study or (), **options)
+        studies = pr.run_experiment(arguments.data[0], arguments.study or (), **options)
     else:
         entries: dict[str, Any] = {}
         for text in arguments.models or ["popular", "hpf", *["pfep"] * bool(arguments.items)]:
@@ -184,7 +231,7 @@ def compare(arguments: Namespace) -> None:
         print(f"\n{study}\n" * bool(study) + str(found), flush=True)
         frames.append(found.scores.assign(study=study) if study else found.scores)
         if arguments.output:  # after each study, so that an interrupted run keeps those before
-            write_table(frames, arguments.output)
+            write(frames, arguments.output)
         if plot := arguments.plot and Path(arguments.plot):
             stem = "-".join([plot.stem, *re.findall(r"\w+", study)])
             found.plot(plot.with_stem(stem))
@@ -196,7 +243,11 @@ def check(arguments: Namespace) -> None:
 
 def report(arguments: Namespace) -> None:
     result = _load(arguments, arguments.test)
-    pr.report(result, arguments.output, None if arguments.test is None else _read(arguments.test, arguments))
+    pr.report(
+        result,
+        arguments.output,
+        None if arguments.test is None else _read(arguments.test, arguments, result.read),
+    )
     _remark(f"Wrote {arguments.output}.")
 
 
@@ -205,7 +256,7 @@ def evaluate(arguments: Namespace) -> None:
     options = _pick(arguments, "k", "metrics", "include_seen", "hide", "by_group")
     scores = pr.evaluate(
         result,
-        _read(arguments.test, arguments, context=arguments.context or result.context_columns),
+        _read(arguments.test, arguments, result.read, context=arguments.context or result.context_columns),
         **options,
     )
     values = pd.Series([round(score, 6) for score in scores.values()], dtype=object)
@@ -220,11 +271,14 @@ def _remark(text: str) -> None:
     print(text, file=sys.stderr)
 
 
-def _read(path: str, arguments: Namespace, **more: Any) -> Interactions:
+def _read(source: Any, arguments: Namespace, reader: Any = None, **more: Any) -> Interactions:
+    """`reader` is a fit's `read`, which recalls the options that are not given."""
     options = _pick(arguments, "user", "item", "value", "time", "context", "feedback", "returns", "missing")
-    data = pr.read(path, **options | _pick(arguments, "encoding", "decimal", "time_format") | more)
-    _remark(f"Read {path}: {data.summary()}.")
-    return data.binary() if arguments.binary else data
+    options |= _pick(arguments, "encoding", "decimal", "time_format") | more
+    data = (reader or pr.read)(source, **{name: x for name, x in options.items() if x is not None})
+    first, *others = listed(source)
+    _remark(f"Read {first}{' and others' * bool(others)}: {data.summary()}.")
+    return data.binary() if getattr(arguments, "binary", False) else data
 
 
 def _settings(assignments: list[str] | None) -> dict[str, Any]:
@@ -254,9 +308,13 @@ def _load(arguments: Namespace, *other_inputs: str | None) -> Any:
     return pr.load(arguments.file)
 
 
-def _check_outputs(outputs: Iterable[str | Path], inputs: Iterable[str | None]) -> None:
+def _as_file(encoder: str | None) -> str | None:
+    return encoder if encoder and Path(encoder).is_file() else None
+
+
+def _check_outputs(outputs: Iterable[str | Path], inputs: Iterable[Any]) -> None:
     """Before any work: each output can be written, and would replace no input and no other output."""
-    taken = {Path(path).resolve() for path in inputs if path}
+    taken = {path.resolve() for source in inputs if source for path in files.paths(source)}
     for output in outputs:
         check_destination(output)
         if Path(output).resolve() in taken:
@@ -266,6 +324,6 @@ def _check_outputs(outputs: Iterable[str | Path], inputs: Iterable[str | None]) 
 
 def _emit(chunks: Iterable[pd.DataFrame], arguments: Namespace) -> None:
     if arguments.output:
-        write_table(chunks, arguments.output)
+        write(chunks, arguments.output)
     else:
         write_csv(chunks, sys.stdout.buffer)

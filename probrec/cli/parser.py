@@ -7,6 +7,7 @@ from typing import Any
 
 from probrec import __version__
 
+_DATA = "CSV, TSV, Parquet or .xlsx files, a folder, or a zip archive"
 _SPLITS = ["random", "user", "item", "pair", "time"]
 
 
@@ -35,7 +36,7 @@ def build_parser() -> ArgumentParser:
     command("models", "List the models and their settings.")
 
     split = command("split", "Split a file of interactions into a training and a test file.")
-    split.add_argument("data", metavar="DATA", help="a CSV, TSV, :: or Parquet file")
+    split.add_argument("data", nargs="+", metavar="DATA", help=_DATA)
     split.add_argument("--train", required=True, metavar="OUT")
     split.add_argument("--test", required=True, metavar="OUT")
     split.add_argument("--test-size", type=float, default=0.2, metavar="P", help="(default: 0.2)")
@@ -48,7 +49,7 @@ def build_parser() -> ArgumentParser:
     _add_reading(split)
 
     fit = command("fit", "Fit a model to a file of interactions, and save it.")
-    fit.add_argument("data", metavar="DATA", help="a CSV, TSV, :: or Parquet file")
+    fit.add_argument("data", nargs="+", metavar="DATA", help=_DATA)
     fit.add_argument("-o", "--output", required=True, metavar="FILE", help="where to save the model")
     fit.add_argument("--model", default="hpf", metavar="NAME", help="see probrec models (default: hpf)")
     _add_list(fit, "--set", "NAME=VALUE", "the model's settings, such as factors=50")
@@ -62,13 +63,24 @@ def build_parser() -> ArgumentParser:
     )
     fit.add_argument("--batch-size", type=int, metavar="N", help="fit by SVI, on minibatches of N users")
     fit.add_argument("--validation", metavar="FILE", help="held-out rows to stop by")
+    fit.add_argument(
+        "--bulk", type=float, metavar="N", help="the cap on a pair's count, or inf (default: by data)"
+    )
+    fit.add_argument("--checkpoint", metavar="DIR", help="keep progress here, and go on from it if run again")
     fit.add_argument("--seed", type=int, default=0, metavar="N")
     _add_reading(fit)
     _add_item_table(fit)
     _add_encoder(fit)
 
+    update = command("update", "Add new rows, users and items to a model.", uses_model=True)
+    update.add_argument("data", nargs="+", metavar="DATA", help=f"{_DATA}, read as the training rows were")
+    update.add_argument("-o", "--output", metavar="FILE", help="where to save it (default: in its own place)")
+    update.add_argument("--refit", action="store_true", default=None, help="fit all the rows anew")
+    _add_reading(update)
+    _add_item_table(update)
+
     tune = command("tune", "Search a model's settings on a validation part, and print each trial.")
-    tune.add_argument("data", metavar="DATA", help="a CSV, TSV, :: or Parquet file")
+    tune.add_argument("data", nargs="+", metavar="DATA", help=_DATA)
     tune.add_argument("--model", required=True, metavar="NAME", help="see probrec models")
     _add_list(tune, "--set", "NAME=VALUE", "settings to keep fixed")
     tune.add_argument("--budget", type=float, default=60, metavar="SECONDS", help="(default: 60)")
@@ -92,6 +104,8 @@ def build_parser() -> ArgumentParser:
     recommend = command("recommend", "List the best items for each user.", uses_model=True, prints_table=True)
     _add_length(recommend)
     _add_list(recommend, "--for", "ID", "these users only", dest="users")
+    recommend.add_argument("--history", metavar="FILE", help="rows of new users, to list for in their place")
+    recommend.add_argument("--titles", action="store_true", help="add each item's title")
     recommend.add_argument("--candidates", metavar="FILE", help="the only items to list, one id a line")
     recommend.add_argument("--exclude", metavar="FILE", help="items never to list, one id a line")
     recommend.add_argument(
@@ -122,6 +136,18 @@ def build_parser() -> ArgumentParser:
     similar.add_argument("items", nargs="+", metavar="ITEM")
     _add_length(similar)
 
+    explain = command(
+        "explain", "Say what makes up a user's score of an item.", uses_model=True, prints_table=True
+    )
+    explain.add_argument("user", metavar="USER")
+    explain.add_argument("item", metavar="ITEM")
+    explain.add_argument("--by", choices=["items", "factors"], help="(default: past items, if the model can)")
+
+    vectors = command(
+        "vectors", "Write the vectors whose inner product is the score.", uses_model=True, prints_table=True
+    )
+    vectors.add_argument("side", choices=["users", "items"])
+
     factors = command("factors", "List the top items of each factor.", uses_model=True, prints_table=True)
     factors.add_argument("--words", action="store_true", help="a text model's top words instead")
     _add_length(factors)
@@ -134,7 +160,7 @@ def build_parser() -> ArgumentParser:
     _add_reading(report)
 
     evaluate = command("evaluate", "Score a model on held-out rows.", uses_model=True, prints_table=True)
-    evaluate.add_argument("test", metavar="TEST", help="a file of held-out interactions")
+    evaluate.add_argument("test", nargs="+", metavar="TEST", help="files of held-out interactions")
     evaluate.add_argument("-k", type=int, default=10, help="the length of the lists (default: 10)")
     evaluate.add_argument("--metrics", nargs="+", default=SUPPRESS, metavar="NAME", help="(default: all)")
     _add_include_seen(evaluate)
@@ -144,7 +170,9 @@ def build_parser() -> ArgumentParser:
 
 
 def _add_comparing(parser: ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", help="a file of interactions, or a .toml experiment file")
+    parser.add_argument(
+        "data", nargs="+", metavar="DATA", help="files of interactions, or a .toml experiment file"
+    )
     _add_list(
         parser, "--models", "MODEL", "such as hpf pfep:factors=50,dropout=0.3; gains are over the first"
     )
@@ -235,7 +263,11 @@ def _add_hide(parser: ArgumentParser) -> None:
 
 def _add_text(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--text", type=_column, action="append", metavar="COL", help="its column of text; repeat for more"
+        "--text",
+        type=_column,
+        action="append",
+        metavar="COL",
+        help="its column of text, or else the log's; repeat for more",
     )
 
 
@@ -268,6 +300,8 @@ def _add_reading(parser: ArgumentParser) -> None:
         "--feedback", choices=["counts", "ratings"], help="repeats add up, or the last one stands"
     )
     parser.add_argument(
-        "--returns", choices=["error", "drop", "net"], default="error", help="negative values"
+        "--returns", choices=["error", "drop", "net"], help="negative values (default: error)"
     )
-    parser.add_argument("--missing", choices=["error", "drop"], default="error", help="blank ids and values")
+    parser.add_argument(
+        "--missing", choices=["error", "drop"], help="blank ids and values (default: drop blank users only)"
+    )

@@ -44,6 +44,16 @@ def read_titles(table: Table) -> tuple[pd.Series, list[str]]:
     return titles.reindex(range(len(items)), fill_value="").set_axis(items.ids), tally(counts)
 
 
+def commonest_titles(columns: pd.DataFrame, items: np.ndarray, n_items: int) -> pd.Series:
+    """From a log, where an item's text may vary by row, or be a remark such as "damaged"."""
+    titles = pd.Series("", range(n_items), str)
+    for _, cells in columns.items():
+        rows = pd.DataFrame({"item": items, "text": cells.astype(str).str.strip().array}).query("text != ''")
+        best = rows.value_counts().reset_index().drop_duplicates("item").set_index("item")["text"]
+        titles = titles + " " + best.reindex(titles.index, fill_value="")
+    return titles.str.strip()
+
+
 def bags_as_text(counts: Any, words: Sequence[str] | None) -> list[str]:
     """Each row of items × words as a text that holds each word so many times."""
     matrix = sp.csr_array(counts)

@@ -70,6 +70,14 @@ def locate(header: Sequence[object], wanted: Wanted) -> dict[str, int]:
     return positions
 
 
+def names_ids(cells: Sequence[object], wanted: Wanted) -> bool:
+    """Whether this row is the header."""
+    choices = {role: wanted[role] for role in ID_ROLES if role in wanted}
+    return all(
+        not isinstance(choice, int) and matches(cells, role, choice) for role, choice in choices.items()
+    )
+
+
 def matches(header: Sequence[object], role: str, choice: Column | None) -> list[int]:
     name = role if choice is None else choice
     exact = [at for at, cell in enumerate(header) if cell == name]

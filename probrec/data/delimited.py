@@ -3,19 +3,26 @@
 import csv
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import islice
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from probrec.data.columns import ID_ROLES, REST, Either, Maybe, Wanted, locate, matches
+from probrec.data import ids
+from probrec.data.columns import ID_ROLES, REST, Either, Maybe, Wanted, locate, names_ids
+from probrec.data.files import Raw
 from probrec.errors import InputError
 
 SEPARATORS = ("::", "\t", ";", ",", "|", " ")
 _UNIT = "\x1f"  # stands in for "::", as parsers split on one character
 _END = "\x1e"  # fills an added last row, which an unclosed quote would swallow with all the others
-_TOP_LINES = 50
+TOP_LINES = 50
+_SMALL = 1 << 16
 _NUMBER = re.compile(r"\s*-?\d+([.,]\d*)?\s*")
 
 
@@ -28,10 +35,11 @@ class _Layout:
     header: list[str] | None = None
 
 
-def decode(raw: bytes, encoding: str | None) -> str:
-    encoding = encoding or json.detect_encoding(raw)
+def as_utf8(raw: Raw, encoding: str | None) -> Raw:
+    encoding = encoding or json.detect_encoding(raw[:4])
     try:
-        return raw.decode(encoding)
+        is_ascii = encoding == "utf-8" and np.frombuffer(raw, np.uint8).max(initial=0) < 128
+        return raw if is_ascii else str(raw, encoding).encode()
     except (UnicodeError, LookupError) as error:
         raise InputError(
             f"This is not {encoding} text ({error}). Name its encoding with encoding= (--encoding), "
@@ -39,21 +47,27 @@ def decode(raw: bytes, encoding: str | None) -> str:
         ) from None
 
 
-def parse(text: str, wanted: Wanted) -> tuple[pd.DataFrame, dict[str, object]]:
-    """The wanted columns as text, named by role, and each one's header or position."""
-    top = [
-        line.group()
-        for line, _ in zip(re.finditer(r".*?(\r\n|\r|\n|$)", text), range(_TOP_LINES), strict=False)
-    ]
+def parse(raw: Raw, wanted: Wanted) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """From UTF-8: the wanted columns as text, named by role, and each one's header or position."""
+    lines = [line.group() for line in islice(re.finditer(rb"[^\r\n]*(\r\n|\r|\n|$)", raw), TOP_LINES)]
+    top = [line.decode() for line in lines]
     if not "".join(top).strip():
-        raise InputError("There are no rows.")
+        return pd.DataFrame(columns=[role for role in ID_ROLES if role in wanted]), {}
     layout = _under_header(top, wanted) or _without_header(top, wanted)
-    table = _read_columns(text[sum(map(len, top[: layout.first_line])) :], layout)
-    if layout.header:  # joined exports repeat it
-        table = table[
-            ~table.eq({role: layout.header[at] for role, at in layout.positions.items()}).all(axis=1)
-        ]
-    return table, {role: layout.header[at] if layout.header else at for role, at in layout.positions.items()}
+    table = _read_columns(raw, sum(map(len, lines[: layout.first_line])), layout)
+    names = {role: layout.header[at] if layout.header else at for role, at in layout.positions.items()}
+
+    def converted(role: str) -> Any:
+        is_repetitive = role in (*ID_ROLES, "value")
+        return ids.distinct(table[role]) if is_repetitive else table[role].to_pandas()
+
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        frame = pd.DataFrame(dict(zip(names, pool.map(converted, names), strict=True)), copy=False)
+    roles = [role for role in ID_ROLES if role in frame]
+    if layout.header and all((frame[role].cat.categories == names[role]).any() for role in roles):
+        frame = frame[~frame.astype(object).eq(names).all(axis=1)]  # joined exports repeat the header
+        frame = frame.assign(**{role: ids.in_order(frame[role]) for role in roles})
+    return frame.assign(**{role: ids.tidy(frame[role].array) for role in roles}), names
 
 
 def _split(line: str, separator: str) -> list[str]:
@@ -68,13 +82,10 @@ def _split(line: str, separator: str) -> list[str]:
 
 def _under_header(top: list[str], wanted: Wanted) -> _Layout | None:
     """The layout below the first line that names the id columns."""
-    ids = {role: wanted[role] for role in ID_ROLES if role in wanted}
-    if any(isinstance(choice, int) for choice in ids.values()):
-        return None
     for separator in SEPARATORS:
         for number, line in enumerate(top):
             cells = _split(line, separator)
-            if all(matches(cells, role, choice) for role, choice in ids.items()):
+            if names_ids(cells, wanted):
                 return _Layout(separator, number + 1, len(cells), locate(cells, wanted), cells)
     return None
 
@@ -112,10 +123,13 @@ def _without_header(top: list[str], wanted: Wanted) -> _Layout:
     return _Layout(separator, first_line, len(cells), locate(range(len(cells)), chosen))
 
 
-def _read_columns(text: str, layout: _Layout) -> pd.DataFrame:
+def _read_columns(raw: Raw, start: int, layout: _Layout) -> pa.Table:
     separator = layout.separator
     if separator == "::":
-        text, separator = text.replace(separator, _UNIT), _UNIT
+        raw, start, separator = raw[start:].replace(b"::", _UNIT.encode()), 0, _UNIT
+    is_quoted = separator != _UNIT and raw.find(b'"') >= 0
+    if has_end := is_quoted or len(raw) - start < _SMALL:  # Arrow also refuses an empty text
+        raw = raw[:] + f"\n{separator.join([_END] * layout.width)}\n".encode()
     ragged = []
 
     def on_ragged_row(row: pa.csv.InvalidRow) -> str:
@@ -128,16 +142,18 @@ def _read_columns(text: str, layout: _Layout) -> pd.DataFrame:
     kept = [names[at] for at in layout.positions.values()]
     try:
         table = pa.csv.read_csv(
-            pa.py_buffer(f"{text}\n{separator.join([_END] * layout.width)}\n".encode()),
-            pa.csv.ReadOptions(column_names=names, block_size=1 << 24),
+            pa.py_buffer(raw)[start:],
+            pa.csv.ReadOptions(column_names=names, block_size=1 << 22),
             pa.csv.ParseOptions(
                 delimiter=separator,
-                quote_char=separator != _UNIT and '"',
-                newlines_in_values='"' in text,
+                quote_char=is_quoted and '"',
+                newlines_in_values=is_quoted,
                 invalid_row_handler=on_ragged_row,
             ),
             pa.csv.ConvertOptions(
-                include_columns=list(dict.fromkeys(kept)), column_types=dict.fromkeys(kept, pa.large_string())
+                include_columns=list(dict.fromkeys(kept)),
+                column_types=dict.fromkeys(kept, pa.large_string()),
+                check_utf8=False,
             ),
         )
     except pa.ArrowInvalid as error:
@@ -148,6 +164,6 @@ def _read_columns(text: str, layout: _Layout) -> pd.DataFrame:
             f"The line {row.text.replace(_UNIT, '::')[:100]!r} has {row.actual_columns} fields, "
             f"where the table has {row.expected_columns}."
         ) from None
-    if table[0][-1].as_py() != _END:
+    if has_end and table[0][-1].as_py() != _END:
         raise InputError(f"A quote opens in row {len(table):,} and never closes.")
-    return table[:-1].select(kept).rename_columns(list(layout.positions)).to_pandas()
+    return table[: len(table) - has_end].select(kept).rename_columns(list(layout.positions))

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 FEEDBACK = ("counts", "ratings")
 LARGEST_VALUE = 1e12
 _MOST_RATING_VALUES = 21
+_LEAST_BULK, _FEWEST_TO_JUDGE, _SAMPLE = 50.0, 500, 1_000_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,12 +48,14 @@ class Interactions:
     context: pd.DataFrame | None = None  # rows × dimensions
     features: Labels | None = None  # of the items
     attributes: Labels | None = None  # of the users
+    reading: dict[str, Any] = field(
+        default_factory=dict
+    )  # how to read more rows: options of `read`, and "binary"
 
     def __post_init__(self) -> None:
         check_choice("feedback", self.feedback, FEEDBACK)
-        bad = ~((self.values >= 0) & (self.values <= LARGEST_VALUE))
-        if bad.any():
-            row = bad.argmax()
+        if not 0 <= self.values.min(initial=0) <= self.values.max(initial=0) <= LARGEST_VALUE:
+            row = ((self.values >= 0) & (self.values <= LARGEST_VALUE)).argmin()
             (user,), (item,) = self.users.ids[self.user_index[[row]]], self.items.ids[self.item_index[[row]]]
             raise InputError(
                 f"User {user!r}, item {item!r} has the value {self.values[row]:g}. "
@@ -189,6 +192,39 @@ class Interactions:
         frequencies = np.unique(self.values[self.values > 0], return_counts=True)[1]
         return 1 < len(frequencies) <= _MOST_RATING_VALUES and bool(frequencies.argmax())
 
+    @property
+    def bulk_limit(self) -> float:
+        """The most that a fit lets one pair's count be: ten times the 99th percentile, and at least 50.
+
+        It is 1 for a table whose counts vary so much that they tell of pack sizes, and not of liking.
+        """
+        if self.feedback == "ratings" or not self.matrix.nnz:
+            return np.inf
+        counts = self.matrix.data[:: 1 + self.matrix.nnz // _SAMPLE]
+        median, high = np.quantile(counts, [0.5, 0.99], method="lower").tolist()
+        if self.reading and len(counts) >= _FEWEST_TO_JUDGE and high >= max(_LEAST_BULK, 10 * median):
+            return 1.0
+        return max(_LEAST_BULK, 10 * high)
+
+    def describe_cap(self, limit: float) -> list[str]:
+        what = "so that each pair counts once" if limit == 1 else f"as bulk orders, at {limit:,g}"
+        return tally({f"counts capped for fitting, {what}": int(np.count_nonzero(self.matrix.data > limit))})
+
+    def capped(self, limit: float) -> "Interactions":
+        """With the rows of each pair scaled down, where they add up to more than `limit`."""
+        if self.matrix.data.max(initial=0) <= limit:
+            return self
+        matrix = self.matrix
+        totals = np.maximum(matrix[self.user_index, self.item_index], np.float32(limit))
+        capped = replace(
+            self, values=np.where(totals > limit, self.values / totals * np.float32(limit), self.values)
+        )
+        # The scaled rows would round as they add up.
+        vars(capped)["matrix"] = sp.csr_array(
+            (np.minimum(matrix.data, np.float32(limit)), matrix.indices, matrix.indptr), matrix.shape
+        )
+        return capped
+
     def without_unused_items(self) -> "Interactions":
         used = self.used_items
         places = np.full(self.n_items, -1, np.int32)
@@ -203,7 +239,13 @@ class Interactions:
         keys = pd.DataFrame({"pair": used.pair_keys()})
         keys["situation"] = 0 if used.context is None else situations(used.context)[0]
         first = used.select(~keys.duplicated().to_numpy())
-        return replace(first, values=np.ones(len(first), np.float32), feedback="counts", notes=self.notes)
+        return replace(
+            first,
+            values=np.ones(len(first), np.float32),
+            feedback="counts",
+            notes=self.notes,
+            reading=self.reading | {"binary": True},
+        )
 
     def with_items(
         self,
@@ -297,7 +339,7 @@ class Interactions:
         elif repeats := len(self) - zeros - self.matrix.nnz:
             how = "the last rating stands" if self.feedback == "ratings" else "counts added"
             parts.append(f"{repeats:,} repeated pairs merged ({how})")
-        return ", ".join([*parts, *self.notes])
+        return ", ".join([*parts, *self.notes, *self.describe_cap(self.bulk_limit)])
 
     def __repr__(self) -> str:
         return f"Interactions({self.summary()})"

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
+from typing import Any
 from zipfile import BadZipFile, ZipFile, is_zipfile
 
 import numpy as np
@@ -22,7 +23,7 @@ class Archive:
     """A zip file whose members are found by their own name, whatever folder holds them."""
 
     def __init__(self, archive: ZipFile) -> None:
-        self._archive = archive
+        self._archive, self.path = archive, archive.filename
         self._members = {PurePosixPath(member).name: member for member in archive.namelist()}
 
     def __contains__(self, name: str) -> bool:
@@ -126,6 +127,11 @@ def _incarmusic(archive: Archive) -> Interactions:
     return read(rows, context=list(rows.columns[3:]))
 
 
+def _online_retail(archive: Archive) -> Interactions:
+    columns: Any = {"user": "CustomerID", "item": "StockCode", "value": "Quantity", "time": "InvoiceDate"}
+    return read(archive.path, **columns, text="Description", returns="net")
+
+
 _GROUPLENS = "https://files.grouplens.org/datasets/movielens"
 _CITEULIKE = "https://github.com/js05212/citeulike-{}/archive/refs/heads/master.zip"
 _CARSKIT = "https://github.com/irecsys/CARSKit/raw/master/context-aware_data_sets"
@@ -157,6 +163,11 @@ SOURCES = {
     ),
     "incarmusic": Source("Baltrunas et al. 2011", f"{_CARSKIT}/Music_InCarMusic.zip", _incarmusic),
     "gowalla": Source("SNAP, as prepared for LightGCN", None, _gowalla),
+    "online-retail": Source(
+        "Chen, Sain and Guo 2012, UCI repository",
+        None,
+        _online_retail,
+    ),
     "glove.6B": Source("Pennington et al. 2014", "https://nlp.stanford.edu/data/glove.6B.zip", None),
 }
 

@@ -1,24 +1,29 @@
 """The mapping between raw ids and indices."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
+from probrec.data.ids import without_point
 from probrec.errors import InputError
 
 _SHOWN = 5
+_FEW = 2000
+_TEXT = pa.large_string()
 
 
 class Vocabulary:
     """Distinct raw ids, all integers or all text. An id's index is its position."""
 
-    def __init__(self, ids: Iterable[Any], role: str) -> None:
+    def __init__(self, ids: Iterable[Any], role: str, is_distinct: bool = False) -> None:
         self.ids = _one_type(pd.Index(ids, tupleize_cols=False))
         self.role = role
-        if self.ids.has_duplicates:
+        if not is_distinct and self.ids.has_duplicates:
             raise InputError(f"The {role} id {self.ids[self.ids.duplicated()].tolist()[0]!r} appears twice.")
 
     @classmethod
@@ -26,7 +31,7 @@ class Vocabulary:
         """The column's ids in order of first appearance, and each row's index."""
         codes, distinct = pd.factorize(column)
         merged, ids = pd.factorize(_one_type(distinct))
-        return cls(ids, role), merged.astype(np.int32)[codes]
+        return cls(ids, role, True), merged.astype(np.int32)[codes]
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -36,6 +41,10 @@ class Vocabulary:
 
     def indices(self, ids: Any) -> np.ndarray:
         """The indices of one id or many. An unknown id is an error."""
+        few = [ids] if isinstance(ids, (str, int, np.integer)) else ids
+        if isinstance(few, list) and len(few) <= _FEW:
+            with suppress(KeyError, TypeError):
+                return np.fromiter(map(self._places.__getitem__, few), np.intp, len(few))
         wanted = as_index(ids)
         found = self.ids.get_indexer(wanted)
         if (found < 0).any():
@@ -43,8 +52,31 @@ class Vocabulary:
         return found
 
     def match(self, ids: Any) -> np.ndarray:
-        """Indices by spelling, so that 17 meets "17"; −1 where there is none."""
-        return self._spellings.get_indexer(_one_type(as_index(ids)).astype(str))
+        """Indices by spelling, so that 17 and "17.0" meet "17"; −1 where there is none."""
+        spelled = _one_type(as_index(ids)).astype(str)
+        found = self._spellings.get_indexer(spelled)
+        if (unknown := found < 0).any():
+            found[unknown] = self._spellings.get_indexer(without_point(spelled[unknown]))
+        return found
+
+    def take(self, rows: np.ndarray) -> Any:
+        """The ids at those indices, as a frame's column."""
+        if self.ids.dtype.kind == "i":
+            return self.ids.values.take(rows)
+        if len(rows) > _FEW:
+            return self.ids.array.take(rows)
+        return pd.arrays.ArrowStringArray(
+            pa.chunked_array([pa.array(self._objects[rows], _TEXT)]), dtype=self.ids.dtype
+        )
+
+    @cached_property
+    def _objects(self) -> np.ndarray:
+        return self.ids.to_numpy(object)
+
+    @cached_property
+    def _places(self) -> dict[Any, int]:
+        """For a few ids at a time, where pandas takes longer than all the rest of a request."""
+        return dict(zip(self.ids.tolist(), range(len(self)), strict=True))
 
     @cached_property
     def _spellings(self) -> pd.Index:
@@ -86,7 +118,7 @@ def as_index(ids: Any) -> pd.Index:
 
 def _one_type(ids: pd.Index) -> pd.Index:
     """Whole numbers as int64, anything else as text."""
-    ids = pd.Index(np.asarray(ids), tupleize_cols=False) if ids.dtype == "category" else ids
+    ids = ids.categories[ids.codes] if ids.dtype == "category" else ids
     ids = ids.infer_objects()
     if ids.dtype.kind in "iuf" and not ids.hasnans:
         numbers = ids.to_numpy()

@@ -11,7 +11,7 @@ from probrec.data.interactions import Interactions
 from probrec.data.vocabulary import Vocabulary
 from probrec.errors import InputError
 from probrec.evaluation import metrics
-from probrec.serving.ranking import score_block, top_lists
+from probrec.serving.ranking import pattern, score_block, top_lists
 from probrec.serving.scorers import FactorScorer, Scorer
 from probrec.sparse.similarity import row_blocks
 
@@ -40,7 +40,7 @@ class HeldOut:
         hidden: sp.csr_array,
         may_be_empty: bool = False,
     ) -> "HeldOut":
-        pairs = test.matrix.tocoo()
+        pairs, hidden = test.matrix.tocoo(), pattern(hidden)
         user, item = users.match(test.users.ids)[pairs.row], items.match(test.items.ids)[pairs.col]
         known = (user >= 0) & (item >= 0)
         if not (known.any() or may_be_empty):

@@ -42,8 +42,9 @@ class PointFactors:
         sides = zip(("user_factors", "item_factors"), state, self.data.matrix.shape, strict=False)
         return {site: Point(np.array(x)[None, :rows]) for site, x, rows in sides}
 
-    def scorer(self, posterior: Posterior) -> FactorScorer:
-        return FactorScorer.average(posterior["user_factors"].mean, posterior["item_factors"].mean)
+
+def point_scorer(posterior: Posterior) -> FactorScorer:
+    return FactorScorer.average(posterior["user_factors"].mean, posterior["item_factors"].mean)
 
 
 class WMFAscent(PointFactors):

@@ -99,9 +99,10 @@ class MFSampler:
                     }
         return {site: np.array(x)[None] for site, x in sites.items()}
 
-    def scorer(self, posterior: Posterior) -> RatingScorer:
-        both = RatingScorer.average(*(q.mean for q in rating_factors(posterior)))
-        return replace(both, bounds=posterior["ratings.scale"].mean[0, 2:])
+
+def rating_scorer(posterior: Posterior) -> RatingScorer:
+    both = RatingScorer.average(*(q.mean for q in rating_factors(posterior)))
+    return replace(both, bounds=posterior["ratings.scale"].mean[0, 2:])
 
 
 def rating_factors(posterior: Posterior) -> tuple[Normal, Normal]:

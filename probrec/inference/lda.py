@@ -10,7 +10,6 @@ import numpy as np
 from probrec.data.interactions import Interactions
 from probrec.inference.gamma_side import scaled_weights
 from probrec.inference.loop import repeat
-from probrec.inference.normal_items import as_point
 from probrec.inference.posterior import Dirichlet, Gamma, Point, Posterior, Structure
 from probrec.inference.special import digamma, log_gamma
 from probrec.inference.start import neighbourhood_counts
@@ -72,19 +71,22 @@ class LDAAscent:
         return 2 * self.data.total if self._is_point else None
 
     def posterior(self, state: State) -> Posterior:
-        shares, topics = Dirichlet(np.array(state.users)[None]), Dirichlet(np.array(state.items).T[None])
-        lengths, (users, items) = (
-            np.maximum(self.data.matrix.sum(axis=1), 1)[:, None],
-            self.structure.factor_sites,
-        )
-        if self._is_point:
-            factors = {users: as_point(lengths * shares.mean[0]), items: as_point(topics.mean[0].T)}
-            return {"user_topics": Point(shares.mean), "topics": Point(topics.mean)} | factors
-        factors = {
-            users: Gamma.matching(lengths * shares.mean, lengths**2 * shares.variance),
-            items: Gamma.matching(topics.mean.swapaxes(1, 2), topics.variance.swapaxes(1, 2)),
-        }
-        return {"user_topics": shares, "topics": topics} | factors
+        users, items = (np.array(x)[None] for x in state[:2])
+        lengths = self.data.matrix.sum(axis=1)
+        return user_topic_sites(users, lengths, self._is_point) | topic_sites(items, self._is_point)
+
+
+def user_topic_sites(concentration: np.ndarray, lengths: np.ndarray, is_point: bool) -> Posterior:
+    shares, lengths = Dirichlet(concentration), np.maximum(lengths, 1)[:, None]
+    factors = Gamma.matching(lengths * shares.mean, (not is_point) * lengths**2 * shares.variance)
+    return {"user_topics": Point(shares.mean) if is_point else shares, "counts.user_factors": factors}
+
+
+def topic_sites(concentration: np.ndarray, is_point: bool) -> Posterior:
+    """From chains × items × topics."""
+    topics = Dirichlet(concentration.mT)
+    factors = Gamma.matching(topics.mean.mT, (not is_point) * topics.variance.mT)
+    return {"topics": Point(topics.mean) if is_point else topics, "counts.item_factors": factors}
 
 
 def _summarise(shape: jax.Array, total: jax.Array, prior: float, use_means: Any) -> tuple[jax.Array, ...]:

@@ -1,8 +1,8 @@
-"""The loop that drives every engine. It owns stopping, progress and the check for NaN."""
+"""The loop that drives every engine. It owns stopping, progress, checkpoints and the check for NaN."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import jax
@@ -27,7 +27,7 @@ class Engine(Protocol):
     then a share of: the densities of point estimates can put the ELBO anywhere, even at 0.
     """
 
-    structure: Any  # a `Structure` for a factorization of counts. Other engines have None, and a `scorer`
+    structure: Any  # a `Structure` for a factorization of counts. Other engines have None
     window: int  # the number of steps over which the ELBO's progress shows
 
     def init(self, rng: np.random.Generator) -> Any:
@@ -47,63 +47,89 @@ class Stopping:
     validate: Validator | None
 
 
-@dataclass(frozen=True)
-class Chain:
-    posterior: Posterior
-    elbo: list[float]  # after each step; the last entry is the posterior's
-    stopped_by: str
+@dataclass
+class Progress:
+    """All that a chain needs to go on."""
+
+    state: Any
+    trace: list[float] = field(
+        default_factory=list
+    )  # a step learns the ELBO of the state that it starts from
+    stopped_by: str | None = None
+    best: Posterior | None = None
+    best_score: float = -math.inf
+    best_step: int = 0
+
+
+class Keeper(Protocol):
+    def resume(self, chain: int, start: Progress, first_elbo: float) -> Progress:
+        """The progress kept of this chain, or else `start`."""
+
+    def keep(self, chain: int, progress: Progress) -> None:
+        """It may pass over some, but not the last."""
 
 
 def run_chains(
     engine: Engine,
     rngs: list[np.random.Generator],
     stopping: Stopping,
-    progress: bool,
+    shows_bar: bool,
+    keeper: Keeper | None = None,
 ) -> tuple[Posterior, list[list[float]], list[str]]:
     """The joined posterior, and each chain's ELBO trace and reason to stop."""
     runs, steps = [], stopping.steps
-    with tqdm(total=steps and steps * len(rngs), unit="step", disable=not progress, leave=False) as bar:
-        for number, rng in enumerate(rngs, 1):
-            bar.set_description(f"chain {number}/{len(rngs)}")
-            runs.append(_run_chain(engine, rng, stopping, bar))
-    return (
-        join_chains([run.posterior for run in runs]),
-        [run.elbo for run in runs],
-        [run.stopped_by for run in runs],
-    )
+    with tqdm(total=steps and steps * len(rngs), unit="step", disable=not shows_bar, leave=False) as bar:
+        for number, rng in enumerate(rngs):
+            bar.set_description(f"chain {number + 1}/{len(rngs)}")
+            run = Progress(engine.init(rng))
+            if keeper:
+                kept = keeper.resume(number, run, float(_elbo_of(engine, run.state)[0]))
+                run = kept if len(kept.trace) <= (steps or MOST_STEPS) else run
+                if run.stopped_by == "steps" or (steps and run.stopped_by == "convergence"):
+                    run.stopped_by = "steps" if len(run.trace) == (steps or MOST_STEPS) else None
+                bar.update(len(run.trace))
+            while not run.stopped_by:
+                _take_window(engine, run, stopping, bar)
+                if keeper:
+                    keeper.keep(number, run)
+            runs.append(_finished(engine, run))
+    posteriors, traces, reasons = map(list, zip(*runs, strict=True))
+    return join_chains(posteriors), traces, reasons
 
 
-def _run_chain(engine: Engine, rng: np.random.Generator, stopping: Stopping, bar: tqdm) -> Chain:
-    """Take `steps` steps or, with none given, go on while the ELBO rises.
+def _take_window(engine: Engine, run: Progress, stopping: Stopping, bar: tqdm) -> None:
+    """A chain takes `steps` steps or, with none given, goes on while the ELBO rises.
 
     A validator takes the ELBO's place as the judge, and the best state that it saw is kept.
     """
-    steps, validate = stopping.steps, stopping.validate
-    state, limit = engine.init(rng), steps or MOST_STEPS
-    trace: list[float] = []  # a step learns the ELBO of the state that it starts from
-    best_score, best_step, best, stopped_by = -math.inf, 0, None, None
-    while not stopped_by:
-        count = min(engine.window, limit - len(trace))
-        state, elbos = engine.advance(state, count)
-        _extend(trace, np.asarray(elbos)[:count], lambda state=state: engine.posterior(state))
-        bar.set_postfix_str(f"ELBO {trace[-1]:,.0f}", refresh=False)
-        bar.update(count)
+    limit, trace = stopping.steps or MOST_STEPS, run.trace
+    count = min(engine.window - len(trace) % engine.window, limit - len(trace))
+    run.state, elbos = engine.advance(run.state, count)
+    _extend(trace, np.asarray(elbos)[:count], lambda: engine.posterior(run.state))
+    bar.set_postfix_str(f"ELBO {trace[-1]:,.0f}", refresh=False)
+    bar.update(count)
 
-        stopped_by = "steps" if len(trace) == limit else None
-        if validate is not None:
-            posterior = engine.posterior(state)
-            if (score := validate(posterior)) > best_score:
-                best_score, best_step, best = score, len(trace), posterior
-            elif len(trace) - best_step >= _PATIENCE * engine.window:
-                stopped_by = "validation"
-        elif steps is None and _has_converged(trace, engine, stopping.tolerance):
-            stopped_by = "convergence"
+    run.stopped_by = "steps" if len(trace) == limit else None
+    if stopping.validate is not None:
+        posterior = engine.posterior(run.state)
+        if (score := stopping.validate(posterior)) > run.best_score:
+            run.best_score, run.best_step, run.best = score, len(trace), posterior
+        elif len(trace) - run.best_step >= _PATIENCE * engine.window:
+            run.stopped_by = "validation"
+    elif stopping.steps is None and _has_converged(trace, engine, stopping.tolerance):
+        run.stopped_by = "convergence"
 
-    last_elbo = np.asarray(engine.advance(jax.device_put(state, may_alias=False), 1)[1])[:1]
-    _extend(trace, last_elbo, lambda: engine.posterior(state))
-    if best is None:
-        best_step, best = len(trace) - 1, engine.posterior(state)
-    return Chain(best, trace[1 : best_step + 1], stopped_by)
+
+def _finished(engine: Engine, run: Progress) -> tuple[Posterior, list[float], str | None]:
+    """The last entry of the trace is the posterior's own ELBO."""
+    _extend(run.trace, _elbo_of(engine, run.state), lambda: engine.posterior(run.state))
+    if run.best is None:
+        return engine.posterior(run.state), run.trace[1:], run.stopped_by
+    return run.best, run.trace[1 : run.best_step + 1], run.stopped_by
+
+
+def _elbo_of(engine: Engine, state: Any) -> np.ndarray:
+    return np.asarray(engine.advance(jax.device_put(state, may_alias=False), 1)[1])[:1]
 
 
 def repeat(step: Callable[[Any], tuple[Any, jax.Array]], state: Any, steps: int) -> tuple[Any, jax.Array]:

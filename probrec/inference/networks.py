@@ -1,6 +1,7 @@
 """SVI for the neural models. Weights are point estimates, and a step is one pass over the minibatches."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 import optax
 from flax import nnx
 from numpyro.infer import SVI, Trace_ELBO
+from numpyro.infer.svi import SVIState
 
 from probrec.errors import check_choice
 from probrec.inference.posterior import Point, Posterior, weights_as_posterior, weights_from
@@ -73,8 +75,6 @@ class NetworkSVI:
         return jax.tree.map_with_path(draw, blank_weights(self.model, self.inputs))
 
     def init(self, rng: np.random.Generator) -> State:
-        from numpyro.infer.svi import SVIState
-
         self._svi.constrain_fn = lambda params: (
             params
         )  # no weight has a constraint, so SVI.init has nothing to find
@@ -115,10 +115,14 @@ def blank_weights(model: Neural, inputs: Inputs) -> Any:
     return nnx.to_pure_dict(nnx.state(nnx.eval_shape(lambda: model.module(inputs)), nnx.Param))
 
 
+def with_weights(module: Any, weights_like: Callable[[Any], Any]) -> Any:
+    graph, state = nnx.split(module)
+    nnx.replace_by_pure_dict(state, weights_like(nnx.to_pure_dict(state)))
+    return nnx.merge(graph, state)
+
+
 def summarise(model: Neural, weights: Any, inputs: Inputs) -> dict[str, jax.Array]:
-    graph, state = nnx.split(model.module(inputs))
-    nnx.replace_by_pure_dict(state, weights)
-    return model.summarise(nnx.merge(graph, state), inputs)
+    return model.summarise(with_weights(model.module(inputs), lambda _: weights), inputs)
 
 
 def summarise_chains(model: Neural, posterior: Posterior, inputs: Inputs, site: str) -> np.ndarray:

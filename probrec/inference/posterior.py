@@ -18,12 +18,17 @@ class Marginal:
     def shape(self) -> tuple[int, ...]:
         return next(iter(vars(self).values())).shape
 
-    def rows(self, rows: np.ndarray) -> Self:
+    def rows(self, rows: Any) -> Self:
         """Those users or items alone, in float64."""
         return type(self)(*(array[:, rows].astype(float) for array in vars(self).values()))
 
     def take(self, rows: np.ndarray) -> Self:
         return type(self)(*(np.take(array, rows, axis=1) for array in vars(self).values()))
+
+    def padded(self, rows: int) -> Self:
+        """A copy, with rows of zeros up to that number."""
+        widths = [(0, 0), (0, rows - self.shape[1])] + [(0, 0)] * (len(self.shape) - 2)
+        return type(self)(*(np.pad(array, widths) for array in vars(self).values()))
 
     def followed_by(self, *others: Self, axis: int = 1) -> Self:
         """With more rows or, on axis 0, more chains."""

@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from probrec.data.interactions import Interactions
 from probrec.errors import check_count, check_flag
 from probrec.models.neural import Inputs, Neural
-from probrec.sparse.similarity import entry_rows
+from probrec.sparse.similarity import as_ones, entry_rows
 
 _GROUP = 16  # items drawn from one user, all of whose pairs are used. They share as many negatives
 _TABLE = 1 << 20
@@ -89,3 +89,9 @@ class SkipGram(Neural):
         self._check_widths("dimensions")
         self._check(check_count, "negatives")
         self._check(check_flag, "high_only")
+
+
+def mean_vectors(values: Any, vectors: np.ndarray) -> np.ndarray:
+    """Chains × users × dimensions: the mean of each user's items' vectors."""
+    lengths = np.maximum(np.diff(values.indptr), 1).astype(np.float32)[:, None]
+    return np.stack([as_ones(values) @ chain / lengths for chain in vectors])

@@ -14,6 +14,7 @@ from probrec.sparse.compiler import dense_jit
 from probrec.sparse.similarity import map_blocks, row_blocks, with_data
 
 _GROUP = 64
+_LOWEST = np.finfo(np.float32).min
 _BLOCK = {"cpu": 128}
 _BLOCK_ELSEWHERE = 2048
 _SMALLEST_BLOCK = 8  # below this a product takes another route, and rounds differently
@@ -79,8 +80,18 @@ def _on_host(
             yield Lists(*(x[at : at + chunk_size] for x in lists))
 
 
+def one_list(scores: np.ndarray, n: int, hidden: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The items and scores that `top_lists` gives one user, in the few calls that a live request affords."""
+    scores[hidden] = -np.inf
+    least = scores.copy()
+    least.partition(-(n := min(n, len(scores))))
+    (items,) = (scores >= max(least[-n], _LOWEST)).nonzero()
+    items = items[(-scores[items]).argsort(kind="stable")[:n]]
+    return items, scores[items]
+
+
 def _top_in_numpy(scores: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
-    least = np.maximum(np.partition(scores, -n)[:, [-n]], np.finfo(np.float32).min)
+    least = np.maximum(np.partition(scores, -n)[:, [-n]], _LOWEST)
     rows, items = np.divmod(np.flatnonzero(scores >= least), scores.shape[1])
     order = np.lexsort((-scores[rows, items], rows))
     places = np.arange(len(rows)) - np.searchsorted(rows, rows)

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from probrec.data.columns import plain
-from probrec.data.context import UNKNOWN, conditions
+from probrec.data.context import conditions
 from probrec.errors import InputError, check_choice
 from probrec.serving.host_scorers import HostScorer
 from probrec.serving.ranking import score_block
@@ -39,6 +39,20 @@ class Situations:
     rows: np.ndarray  # the training rows' (situation, user, item), distinct and in that order
     split: SplitModel | None = None
 
+    def check(self, shape: tuple[int, int]) -> None:
+        """For a file that may be false."""
+        bounded = list(zip(self.rows, (len(self.known), *shape), strict=True))
+        if split := self.split:
+            side = split.by != "user"
+            bounded += [(split.owners, shape[side]), (split.pattern_of_part, len(split.patterns))]
+            if (split.scorer.shape[side], split.scorer.shape[not side]) != (
+                len(split.owners),
+                shape[not side],
+            ):
+                raise ValueError("the split model has other sizes")
+        if any(x.min() < 0 or x.max() >= size for x, size in bounded):
+            raise ValueError("the context names users or items that are not there")
+
     def situation(self, context: Any) -> list[str]:
         """From a mapping of dimensions to conditions, or a condition for each in turn."""
         if not isinstance(context, Mapping):
@@ -47,14 +61,7 @@ class Situations:
                 raise InputError(f"Give the context as a mapping, with the keys {self.dimensions}.")
             context = dict(zip(self.dimensions, given, strict=True))
         named = {find_dimension(name, self.dimensions): value for name, value in context.items()}
-        return list(
-            conditions(
-                [
-                    str(named.get(name, UNKNOWN)) if named.get(name) is not None else None
-                    for name in self.dimensions
-                ]
-            )
-        )
+        return [conditions([named.get(name)])[0] for name in self.dimensions]
 
     def seen_in(self, situation: list[str], seen: sp.csr_array, hide: str | None) -> sp.csr_array:
         """The pairs to keep off the lists. `seen` has those of all situations."""
@@ -66,7 +73,7 @@ class Situations:
         pairs = self.rows[1:, slice(*np.searchsorted(self.rows[0], [number, number + 1]))]
         return sp.csr_array((np.ones(pairs.shape[1], bool), tuple(pairs)), seen.shape)
 
-    def scorer_in(self, situation: list[str], plain_scorer: Any, seen: sp.csr_array) -> Any:
+    def scorer_in(self, situation: list[str], plain_scorer: Any) -> Any:
         split = self.split
         if split is None or (split.by in ("item", "user") and situation not in self.known):
             return plain_scorer
@@ -74,7 +81,10 @@ class Situations:
         fits = ((patterns == situation) | (patterns == ANY)).all(1)
         if not fits.any():
             return plain_scorer
-        parts, (users, items) = np.flatnonzero(fits[split.pattern_of_part]), map(np.arange, seen.shape)
+        parts, (users, items) = (
+            np.flatnonzero(fits[split.pattern_of_part]),
+            map(np.arange, plain_scorer.shape),
+        )
         places = np.full(len(users if split.by == "user" else items), -1)
         np.maximum.at(places, split.owners[parts], parts)
         users, items = (places, items) if split.by == "user" else (users, places)

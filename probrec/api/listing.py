@@ -1,0 +1,250 @@
+"""The methods of `Fit` that give lists and predictions."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from pandas.api.internals import create_dataframe_from_blocks
+
+from probrec.api.newcomers import SOMEONE, Newcomers
+from probrec.data.columns import Maybe
+from probrec.data.context import context_roles, read_context, rows_by_situation
+from probrec.data.interactions import Interactions
+from probrec.data.tables import load_table
+from probrec.data.vocabulary import Vocabulary
+from probrec.diagnostics.rates import Rates, Ratings
+from probrec.errors import InputError, check_count, check_share
+from probrec.inference.gibbs import rating_factors
+from probrec.models import Popular
+from probrec.serving.ranking import Lists, one_list, pattern, top_lists
+from probrec.serving.scorers import FactorScorer, Scorer
+
+# (user indices, item indices) → further columns of a frame of pairs
+PairColumns = Callable[[np.ndarray, np.ndarray], dict[str, np.ndarray]]
+
+
+@cache
+def _layout(*names: str) -> tuple[pd.Index, list[np.ndarray]]:
+    return pd.Index(names), list(np.arange(len(names))[:, None])
+
+
+def _as_frame(columns: dict[str, Any]) -> pd.DataFrame:
+    """The usual constructor would take longer than all the rest of one user's list."""
+    header, places = _layout(*columns)
+    blocks = [
+        (x[None] if type(x) is np.ndarray else x, at) for x, at in zip(columns.values(), places, strict=True)
+    ]
+    return create_dataframe_from_blocks(
+        blocks, pd.RangeIndex.from_range(range(len(columns["rank"]))), header.view()
+    )
+
+
+def _no_columns(users: np.ndarray, items: np.ndarray) -> dict[str, np.ndarray]:
+    return {}
+
+
+def joined(frames: Iterator[pd.DataFrame]) -> pd.DataFrame:
+    first, *others = frames
+    return pd.concat([first, *others], ignore_index=True) if others else first
+
+
+class Listing(Newcomers):
+    def in_context(
+        self, context: Any, include_seen: bool = False, hide: str | None = None
+    ) -> tuple[Any, sp.csr_array]:
+        """The scorer of a situation, and a matrix whose entries are the pairs to keep off its lists."""
+        scorer, hidden = self.scorer, self.observed
+        if context is not None:
+            if self.context is None:
+                raise InputError(
+                    "This model was fitted without context. Read the data with context= (--context)."
+                )
+            situation = self.context.situation(context)
+            scorer = self.context.scorer_in(situation, scorer)
+            hidden = self.context.seen_in(situation, hidden, hide)
+        return scorer, sp.csr_array(scorer.shape, dtype=bool) if include_seen else hidden
+
+    def recommend(self, users: Any = None, n: int = 10, **options: Any) -> pd.DataFrame:
+        """A frame of user, item, rank and score. See `recommend_in_chunks` for the options."""
+        if isinstance(self.scorer, FactorScorer) and type(n) is int and n > 0:
+            if not options and (isinstance(users, (str, int)) or (type(users) is list and len(users) == 1)):
+                return self._one_list(self.users, self.users.indices(users)[0], self.scorer, self.observed, n)
+            if users is None and len(options) == 1 and type(options.get("history")) in (list, dict):
+                history = self._one_history(options["history"])
+                return self._one_list(SOMEONE, 0, self._fold(history, False)[0], history, n)
+        return joined(self.recommend_in_chunks(users, n, **options))
+
+    def recommend_in_chunks(
+        self,
+        users: Any = None,
+        n: int = 10,
+        *,
+        history: Any = None,
+        context: Any = None,
+        titles: bool = False,
+        candidates: Any = None,
+        exclude: Any = None,
+        include_seen: bool = False,
+        hide: str | None = None,
+        interval: float | None = None,
+        rank_by: str | float = "mean",
+        seed: int = 0,
+        chunk_size: int | None = None,
+    ) -> Iterator[pd.DataFrame]:
+        """The best `n` items for each user, or fewer if fewer are left.
+
+        Args:
+            users: One id or many. By default, everyone.
+            history: In place of `users`, someone new: their items, or a mapping from items to values. For
+                many at once, their rows as `Interactions`, a frame or a file.
+            titles: Add each item's title.
+            context: A mapping from dimensions to conditions. Those left out are "unknown".
+            candidates: The only items that may appear.
+            exclude: Items that may not appear: for everyone, or as a mapping from user to items.
+            include_seen: Allow items that the user had in training.
+            hide: With context, hide the user's items of "all" situations, or only of this "situation". By
+                default the latter if training pairs occur in 1.5 situations or more, on average.
+            interval: A probability such as 0.9. Adds the rate's std, lower and upper.
+            rank_by: The rate's posterior "mean"; one posterior "draw", fixed by `seed`; or a quantile,
+                such as 0.9 to explore or 0.1 to play safe.
+            chunk_size: The most users in a frame.
+        """
+        check_count("n", n)
+        if chunk_size is not None:
+            check_count("chunk_size", chunk_size)
+        if history is not None:
+            if users is not None or context is not None:
+                raise InputError("Give a history without users or a context.")
+            self = self._newcomers(history)
+        rows = np.arange(len(self.users)) if users is None else self.users.indices(users)
+        (scorer, hidden), allowed = self.in_context(context, include_seen, hide), None
+        if interval is not None or rank_by != "mean":
+            self._check_is_plain(scorer)
+        if candidates is not None:
+            allowed = self._item_mask(candidates)
+        if isinstance(exclude, Mapping):
+            shape = len(self.users), len(self.items)
+            hidden = pattern(
+                sp.csr_array((hidden.data, hidden.indices, hidden.indptr), shape)
+            ) + self._pair_mask(exclude)
+        elif exclude is not None:
+            allowed = ~self._item_mask(exclude) & (True if allowed is None else allowed)
+        spread = self._with_titles(self._spread(interval)) if titles else self._spread(interval)
+        chunks = top_lists(
+            scorer if rank_by == "mean" else self._ranker(rank_by, seed), rows, n, hidden, allowed, chunk_size
+        )
+        return (self._frame(lists, self.users, "item", spread) for lists in chunks)
+
+    def predict(self, pairs: Any, *, context: Any = None, interval: float | None = None) -> pd.DataFrame:
+        """Expected values, as a frame of user, item and prediction.
+
+        Args:
+            pairs: (user, item) tuples, a frame with those columns, or `Interactions`. Columns named as
+                the dimensions of the context give each row's situation.
+            context: One situation for all the pairs.
+            interval: A probability such as 0.9. Adds the rate's std, lower and upper.
+        """
+        if isinstance(pairs, Interactions):
+            pairs = pairs.to_frame()
+        if not (isinstance(pairs, pd.DataFrame) or hasattr(pairs, "__arrow_c_stream__")):
+            pairs = list(pairs)
+            if not all(pd.api.types.is_list_like(pair) and len(pair) == 2 for pair in pairs):
+                raise InputError("Expected (user, item) pairs, or a frame with those columns.")
+            pairs = pd.DataFrame(pairs, columns=["user", "item"])
+        table = load_table(
+            pairs, {"user": None, "item": None, "time": None, **context_roles(self.context_columns)}
+        )
+        users, items = self.users.indices(table.frame["user"]), self.items.indices(table.frame["item"])
+        ids = {"user": self.users.ids[users], "item": self.items.ids[items]}
+        situations = read_context(table, self.context_columns) if context is None else None
+        predictions, everything = np.empty(len(users), np.float32), [(context, np.arange(len(users)))]
+        for situation, rows in everything if situations is None else rows_by_situation(situations):
+            scorer = self.in_context(situation)[0]
+            if interval is not None:
+                self._check_is_plain(scorer)
+            predictions[rows] = scorer.predict(users[rows], items[rows])
+        ids |= {} if situations is None else {name: cells.array for name, cells in situations.items()}
+        return pd.DataFrame({**ids, "prediction": predictions, **self._spread(interval)(users, items)})
+
+    @property
+    def context_columns(self) -> list[Maybe]:
+        """For `read`: the dimensions of the context, if a file has them."""
+        return [] if self.context is None else list(map(Maybe, self.context.dimensions))
+
+    @property
+    def has_intervals(self) -> bool:
+        if self.structure is None:
+            return "noise_precision" in self.posterior
+        return "negative_topics" not in self.posterior
+
+    @property
+    def has_rates(self) -> bool:
+        """Whether its scores are expected counts."""
+        return isinstance(self.model, Popular) or (self.structure is not None and self.has_intervals)
+
+    def _check_is_plain(self, scorer: Any) -> None:
+        if scorer is not self.scorer:
+            raise InputError("A split model has no uncertainty within a situation. Ask without the context.")
+
+    @property
+    def _uncertain_scores(self) -> Rates:
+        if not self.has_intervals:
+            raise InputError(
+                f"This {self.training.model} has no posterior of its scores, so no uncertainty to give."
+            )
+        if self.structure:
+            return Rates(*(self.posterior[site] for site in self.structure.factor_sites))
+        _, spread, *bounds = self.posterior["ratings.scale"].mean[0]
+        noise_variance = spread**2 / self.posterior["noise_precision"].mean.mean()
+        return Ratings(*rating_factors(self.posterior), noise_variance, np.array(bounds))
+
+    def _ranker(self, rank_by: str | float, seed: int) -> Scorer:
+        if rank_by == "draw":
+            check_count("seed", seed, least=0)
+            return self._uncertain_scores.draw(np.random.default_rng(seed))
+        if not isinstance(rank_by, float) or not 0 < rank_by < 1:
+            raise InputError(
+                f"rank_by must be 'mean', 'draw' or a quantile between 0 and 1, not {rank_by!r}."
+            )
+        return self._uncertain_scores.quantile(rank_by)
+
+    def _spread(self, interval: float | None) -> PairColumns:
+        if interval is None:
+            return _no_columns
+        check_share("interval", interval)
+        return partial(self._uncertain_scores.spread, interval=interval)
+
+    def _item_mask(self, items: Any) -> np.ndarray:
+        mask = np.zeros(len(self.items), bool)
+        mask[self.items.indices(items)] = True
+        return mask
+
+    def _pair_mask(self, items_of_user: Mapping[Any, Any]) -> sp.csr_array:
+        items = [self.items.indices(ids) for ids in items_of_user.values()]
+        rows = np.repeat(self.users.indices(items_of_user.keys()), [len(ids) for ids in items] or 0)
+        columns = np.concatenate([np.zeros(0, int), *items])
+        return sp.csr_array((np.ones(len(rows), bool), (rows, columns)), shape=self.scorer.shape)
+
+    def _frame(
+        self, lists: Lists, owners: Vocabulary, listed: str, more: PairColumns = _no_columns
+    ) -> pd.DataFrame:
+        row, place = np.nonzero(lists.items >= 0)
+        users, items = lists.users[row], lists.items[row, place]
+        ids = {owners.role: owners.take(users), listed: self.items.take(items)}
+        return _as_frame({**ids, "rank": place + 1, "score": lists.scores[row, place], **more(users, items)})
+
+    def _one_list(self, owners: Vocabulary, row: int, scorer: Any, hidden: Any, n: int) -> pd.DataFrame:
+        seen = hidden.indices[hidden.indptr[row] : hidden.indptr[row + 1]]
+        items, scores = one_list(scorer.item_factors @ scorer.user_factors[row], n, seen)
+        ranks = np.arange(1, len(items) + 1)
+        users = owners.take(np.array([row] * len(items), np.intp))
+        return _as_frame({"user": users, "item": self.items.take(items), "rank": ranks, "score": scores})
+
+    def _with_titles(self, columns: PairColumns) -> PairColumns:
+        if self.titles is None:
+            raise InputError("This model has no titles. Read its data with text= (--text).")
+        titles = self.titles.astype(str).array
+        return lambda users, items: {**columns(users, items), "title": titles.take(items)}

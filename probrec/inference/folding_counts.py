@@ -1,0 +1,183 @@
+"""New users and new rows for the Poisson and topic models, with all else held as it is."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from probrec.inference.histories import padded
+from probrec.inference.lda import topic_sites, user_topic_sites
+from probrec.inference.posterior import Dirichlet, Gamma, Posterior
+from probrec.models import HPF
+from probrec.sparse.similarity import entry_rows, map_blocks
+
+_FOLDING_STEPS = 6
+_ABSORBING_STEPS = 3
+_TINY = np.float32(1e-30)
+
+
+class CountFolder:
+    """A factor's posterior shape is its prior's plus its share of the counts. Axis 0 is the chain."""
+
+    prior_shape: np.float32
+    weights: np.ndarray  # by item and factor: its mean, over a typical user's rate
+
+    def __init__(self, model: Any, posterior: Posterior) -> None:
+        self.model, self.posterior = model, posterior
+
+    def rates(self, shapes: np.ndarray) -> Any:
+        """What divides the users' shapes to give their factors."""
+        raise NotImplementedError
+
+    def user_sites(self, shapes: np.ndarray, rates: Any) -> Posterior:
+        raise NotImplementedError
+
+    def fold(self, values: Any) -> Posterior:
+        shapes = self._shapes(values)
+        return self.user_sites(shapes, self.rates(shapes))
+
+    def means(self, values: Any) -> np.ndarray:
+        """Of the user factors alone."""
+        shapes = self._shapes(values)
+        return shapes / self.rates(shapes)
+
+    def _shapes(self, values: Any) -> np.ndarray:
+        """Counts are shared out by the factors' means, as in the engines' warm-up."""
+        chains, _, factors = self.weights.shape
+        shapes = np.empty((chains, len(values.indptr) - 1, factors), np.float32)
+        for rows, items, counts, _ in padded(values, chains * factors):
+            beta, counts = self.weights.take(items, 1), counts[:, None]
+            across, shape = beta.mT, counts @ beta + self.prior_shape
+            for _ in range(_FOLDING_STEPS):
+                shape *= (counts / (shape @ across)) @ beta
+                shape += self.prior_shape
+            shapes[:, rows] = shape[:, :, 0]
+        return shapes
+
+    def _shares(self, user_shapes: np.ndarray, item_shapes: np.ndarray, rates: Any, new: sp.csr_array) -> Any:
+        """Each user's and each item's part of the new counts, by factor. The old counts keep theirs."""
+        users, ones = entry_rows(new), np.ones(new.nnz, np.float32)
+        by_user, by_item = (
+            sp.csr_array((ones, (x, np.arange(new.nnz))), (size, new.nnz))
+            for x, size in zip((users, new.indices), new.shape, strict=True)
+        )
+
+        def of_chain(chain: int) -> tuple[np.ndarray, np.ndarray]:
+            theta, beta = user_shapes[chain][users], item_shapes[chain][new.indices]
+            scale = (
+                np.broadcast_to(rates[0][chain], user_shapes.shape[1:])[users]
+                * np.broadcast_to(rates[1][chain], item_shapes.shape[1:])[new.indices]
+            )
+            shares = theta * beta / scale
+            gains: Any = None
+            for step in range(_ABSORBING_STEPS):
+                if step:  # each entry now sees the other new entries of its user and its item
+                    shares = (
+                        (theta + np.maximum(gains[0][users] - shares, 0))
+                        * (beta + np.maximum(gains[1][new.indices] - shares, 0))
+                        / scale
+                    )
+                shares *= (new.data / (shares @ np.ones(shares.shape[1], np.float32) + _TINY))[:, None]
+                gains = by_user @ shares, by_item @ shares
+            return gains
+
+        return map(np.stack, zip(*map_blocks(of_chain, range(len(user_shapes))), strict=True))
+
+
+class GammaFolder(CountFolder):
+    """For HPF, PFEP and CTMP."""
+
+    def __init__(self, model: Any, posterior: Posterior) -> None:
+        super().__init__(model, posterior)
+        self.prior_shape, self._rate_shape = (
+            np.float32(model.user_shape),
+            getattr(model, "rate_shape", HPF.rate_shape),
+        )
+        self._exposure = posterior["item_factors"].mean.sum(1, keepdims=True)
+        self._usual_rates = self._exposure + np.float32(model.mean_user_rate)
+        if "user_rate" in posterior:
+            self._usual_rates = self._exposure + posterior["user_rate"].mean.mean(1)[:, None, None]
+
+    @cached_property
+    def weights(self) -> np.ndarray:  # type: ignore[override]
+        return self.posterior["item_factors"].mean / self._usual_rates
+
+    def rates(self, shapes: np.ndarray) -> Any:
+        if "user_rate" not in self.posterior:
+            return self._usual_rates
+        return self._exposure + self._row_rate("user", shapes / self._usual_rates).mean[..., None]
+
+    def _row_rate(self, side: str, means: np.ndarray) -> Gamma:
+        rate = np.float32(self._rate_shape / getattr(self.model, f"mean_{side}_rate")) + means.sum(2)
+        return Gamma(np.full_like(rate, self.posterior[f"{side}_rate"].concentration[0, 0]), rate)
+
+    def user_sites(self, shapes: np.ndarray, rates: Any) -> Posterior:
+        sites = {"user_factors": Gamma(shapes, rates + np.zeros_like(shapes))}
+        return sites | (
+            {"user_rate": self._row_rate("user", shapes / rates)} if "user_rate" in self.posterior else {}
+        )
+
+    def absorb(self, old: sp.csr_array, merged: sp.csr_array, new: sp.csr_array) -> Posterior:
+        """The matrices have the larger shape."""
+        theta, beta = (self.posterior[f"{side}_factors"] for side in ("user", "item"))
+        is_cold = (np.bincount(old.indices, minlength=old.shape[1]) == 0)[:, None]
+        users, user_rates = (
+            _grown(theta.concentration, old.shape[0], self.prior_shape),
+            _grown(theta.rate, old.shape[0]),
+        )
+        items, item_rates = (
+            _grown(beta.concentration, old.shape[1], getattr(self.model, "item_shape", None)),
+            _grown(beta.rate, old.shape[1]),
+        )
+        user_gains, item_gains = self._shares(users, items, (user_rates, item_rates), new)
+        users += user_gains
+        sites = self.user_sites(users, self.rates(users))
+        if getattr(self.model, "prior", "gamma") != "gamma" or "item_topics" in self.posterior:
+            return self.posterior | sites  # their items are points, which a few counts hardly move
+        exposure, items = sites["user_factors"].mean.sum(1, keepdims=True), items + item_gains
+        row_rate: Any = np.float32(self.model.mean_item_rate)
+        if "item_rate" in self.posterior:
+            sites["item_rate"] = self._row_rate(
+                "item", items / (exposure + _grown(self.posterior["item_rate"].mean, old.shape[1])[..., None])
+            )
+            row_rate = sites["item_rate"].mean[..., None]
+        rates = exposure + row_rate + np.zeros_like(items)
+        if hasattr(self.model, "encoder"):  # an item with no rows keeps the level that its text gave it
+            rates = np.where(is_cold & (item_gains.sum(2, keepdims=True) == 0), item_rates, rates)
+        return self.posterior | sites | {"item_factors": Gamma(items, rates)}
+
+
+class TopicFolder(CountFolder):
+    """For LDA and pLSA."""
+
+    def __init__(self, model: Any, posterior: Posterior) -> None:
+        super().__init__(model, posterior)
+        self.prior_shape = np.float32(getattr(model, "alpha", 1e-8))
+
+    @cached_property
+    def weights(self) -> np.ndarray:  # type: ignore[override]
+        return np.ascontiguousarray(self.posterior["topics"].mean.mT) + _TINY
+
+    def rates(self, shapes: np.ndarray) -> Any:
+        totals = shapes.sum(2, keepdims=True)
+        return totals / np.maximum(totals - self.prior_shape * shapes.shape[2], 1)
+
+    def user_sites(self, shapes: np.ndarray, rates: Any) -> Posterior:
+        lengths = (shapes[0] - self.prior_shape).sum(1)
+        return user_topic_sites(shapes, lengths, not isinstance(self.posterior["topics"], Dirichlet))
+
+    def absorb(self, old: sp.csr_array, merged: sp.csr_array, new: sp.csr_array) -> Posterior:
+        users = _grown(self.posterior["user_topics"].concentration, old.shape[0], self.prior_shape)
+        items = _grown(self.posterior["topics"].concentration.mT, old.shape[1], self.model.eta)
+        user_gains, item_gains = self._shares(
+            users, items, (np.ones(len(users), np.float32), items.sum(1)), new
+        )
+        return self.user_sites(users + user_gains, None) | topic_sites(items + item_gains, False)
+
+
+def _grown(array: np.ndarray, rows: int, value: Any = None) -> np.ndarray:
+    """With more rows, of this value or else of the mean."""
+    more = np.empty((len(array), rows - array.shape[1], *array.shape[2:]), np.float32)
+    more[:] = array.mean(1, keepdims=True) if value is None else value
+    return np.concatenate([array, more], axis=1)
