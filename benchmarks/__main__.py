@@ -22,6 +22,8 @@ NAMES = (
     "neural",
     "skipgram",
     "nightly",
+    "table",
+    "huge",
 )
 
 if __name__ == "__main__":

@@ -53,19 +53,19 @@ def median_seconds(function, repeats=9):
     return float(np.median([timed(function)[0] for _ in range(repeats)]))
 
 
-def sweep_seconds(model, data):
+def sweep_seconds(model, data, warm_up=True):
     """Of a hand-written engine: a window of sweeps, with all that it does once a window, over its length."""
     import jax
 
     from probrec.inference.engines import choose_engine
 
     engine = choose_engine(model, data, "cavi", 0.0)
-    states = [engine.init(np.random.default_rng(0))]
+    states = [(engine.init if warm_up else engine.first_state)(np.random.default_rng(0))]
 
     def advance():
         states.append(jax.block_until_ready(engine.advance(states.pop(), engine.window))[0])
 
-    return median_seconds(advance, 5) / engine.window
+    return median_seconds(advance, 5 if warm_up else 2) / engine.window
 
 
 def distinct_pairs(name):
@@ -97,10 +97,11 @@ def factors_as_fit(user_factors, item_factors, train):
     return replace(pr.fit(pr.models.Popular(), train), scorer=FactorScorer(*sized))
 
 
-def simulated_log(users, items, pairs):
+def simulated_log(users, items, pairs, seed=0):
     """Exactly `pairs` distinct pairs, with log-normal activity and popularity, in 50 taste groups."""
     rng, groups = np.random.default_rng(0), 50
     activity, popularity = rng.lognormal(0, 1, users), rng.lognormal(0, 1.2, items // groups)
+    rng = np.random.default_rng(seed) if seed else rng  # other users of the same items
     user = rng.choice(users, 2 * pairs, p=activity / activity.sum())
     group = (user + rng.geometric(0.15, len(user))) % groups
     item = rng.choice(len(popularity), len(user), p=popularity / popularity.sum()) * groups + group

@@ -36,6 +36,7 @@ _HOMES = {
 }
 _SUBMODULES = {
     "datasets": "datasets",
+    "distributed": "distributed",
     "metrics": "evaluation.metrics",
     "models": "models",
     "testing": "testing",

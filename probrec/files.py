@@ -14,9 +14,9 @@ FilePath = str | os.PathLike[str]
 
 
 def cache_folder() -> Path:
-    import pooch
+    from platformdirs import user_cache_dir
 
-    return Path(os.environ.get("PROBREC_CACHE") or pooch.os_cache("probrec"))
+    return Path(os.environ.get("PROBREC_CACHE") or user_cache_dir("probrec"))
 
 
 def check_destination(path: FilePath) -> None:

@@ -106,8 +106,8 @@ def test_a_bad_encoder_is_named(encoder, cause):
 def test_our_bert_equals_its_onnx_export_and_is_cached(public, monkeypatch):
     texts = ["Gene expression in yeast", "A much longer title, " * 9, "Cà phê"]
     ours = pretrained.encode("all-MiniLM-L6-v2", texts)
+    (states,) = pretrained.encode_tokens("all-MiniLM-L6-v2", texts[:1], 200)
+    np.testing.assert_allclose(states.mean(0), ours[0], atol=1e-4)
     np.testing.assert_allclose(ours, pretrained.encode("Xenova/all-MiniLM-L6-v2", texts), atol=1e-4)
     monkeypatch.delattr(pretrained, "_batches")
     np.testing.assert_array_equal(pretrained.encode("all-MiniLM-L6-v2", texts[::-1]), ours[::-1])
-    (states,) = pretrained.encode_tokens("all-MiniLM-L6-v2", texts[:1], 200)
-    np.testing.assert_allclose(states.mean(0), ours[0], atol=1e-4)

@@ -53,7 +53,7 @@ def test_a_stack_joins_what_helps_and_drops_noise(shop, shop_fit):
         for part in (slice(4), slice(4, 8))
     ]
     noise = FactorScorer(*(rng.standard_normal((size, 8), np.float32) for size in scorer.shape))
-    held_out = HeldOut.align(shop[1], shop_fit.users, shop_fit.items, shop_fit.seen)
+    held_out = HeldOut.align(shop[1], shop_fit.users, shop_fit.items, shop_fit.observed)
     weights = stacking.ranking_weights([([*halves, noise], held_out)])
     assert min(weights[:2]) > 0.3 > 0.1 > abs(weights[2])
 

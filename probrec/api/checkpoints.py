@@ -4,6 +4,7 @@ import hashlib
 import math
 import re
 import time
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,11 @@ import numpy as np
 
 from probrec.api.saving import describe_posterior, rebuild_posterior
 from probrec.data.interactions import Interactions
+from probrec.errors import InputError
 from probrec.files import FilePath
 from probrec.inference.loop import Progress
 from probrec.serving import storage
+from probrec.sparse.processes import from_all
 
 _WORK_A_SAVE = 10  # so saving takes at most a tenth of the time
 
@@ -25,14 +28,19 @@ class Checkpoints:
     def __init__(self, folder: FilePath, identity: Any, *datasets: Interactions | None) -> None:
         digest = hashlib.sha256(re.sub(r" at 0x\w+", "", repr(identity)).encode())
         for matrix in (data.matrix for data in datasets if data is not None):
-            for array in (np.array(matrix.shape), matrix.indptr, matrix.indices, matrix.data):
-                digest.update(np.ascontiguousarray(array).data)
+            own = getattr(matrix, "own", matrix)
+            checksums = [
+                zlib.crc32(np.ascontiguousarray(x).data) for x in (own.indptr, own.indices, own.data)
+            ]
+            digest.update(from_all([*own.shape, *checksums]).tobytes())
         Path(folder).mkdir(parents=True, exist_ok=True)
         self._stem, self._due, self._first_elbo = Path(folder, digest.hexdigest()[:20]), 0.0, 0.0
 
     def resume(self, chain: int, start: Progress, first_elbo: float) -> Progress:
         """The first ELBO tells apart what settings cannot: a function that was edited, or other text."""
         self._first_elbo = first_elbo
+        if np.ptp(from_all(int(self._path(chain).exists()))):
+            raise InputError("The folder of checkpoints must be one that all the processes share.")
         if not self._path(chain).exists():
             return start
         record, arrays = storage.read(self._path(chain))
@@ -53,7 +61,7 @@ class Checkpoints:
         )
 
     def keep(self, chain: int, progress: Progress) -> None:
-        if (start := time.monotonic()) < self._due and not progress.stopped_by:
+        if jax.process_index() or ((start := time.monotonic()) < self._due and not progress.stopped_by):
             return
         arrays = {
             f"state/{at}": np.asarray(_plain(x)) for at, x in enumerate(jax.tree.leaves(progress.state))

@@ -29,6 +29,7 @@ from probrec.models import MF, WMF, Bias, CoTrain, CoTrainHybrid, Model, NegLDA
 from probrec.models.graph import Graph
 from probrec.models.neural import Neural
 from probrec.serving.scorers import FactorScorer
+from probrec.sparse.processes import SpreadMatrix
 
 _MOST_DEFAULT_CHAINS = 8
 _DEFAULT_WORK = 8_000_000
@@ -173,7 +174,8 @@ def fit_neglda(model: NegLDA, data: Interactions, run: Run) -> Fit:
 
 def wrap(model: Model, data: Interactions, scorer: Any, posterior: Posterior, training: Training) -> Fit:
     training = replace(training, feedback=data.feedback, reading=data.reading)
-    return Fit(data.users, data.items, data.matrix, scorer, posterior, training, None, data.titles, model)
+    observed = data.matrix.whole() if isinstance(data.matrix, SpreadMatrix) else data.matrix
+    return Fit(data.users, data.items, observed, scorer, posterior, training, None, data.titles, model)
 
 
 def iterate(
@@ -211,7 +213,9 @@ def iterate(
 def _check_room(model: Model, data: Interactions, chains: int) -> None:
     """The tiles of both sides, a chain's working arrays, and each chain's posterior and scorer."""
     factors = model.settings().get("factors") or 0
-    size = _BYTES_A_PAIR * data.matrix.nnz + 4 * (3 + 5 * chains) * factors * (data.n_users + data.n_items)
+    size = _BYTES_A_PAIR * min(len(data), data.matrix.nnz) + 4 * (3 + 5 * chains) * factors * (
+        data.n_users + data.n_items
+    )
     what = f"{model.name} with {factors} factors and {chains} chain{'s' * (chains > 1)} on this data"
     check_memory(size, what, "Use fewer factors or chains, or leave out rare users and items.")
 

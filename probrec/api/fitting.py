@@ -7,11 +7,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import jax
 import numpy as np
 
 from probrec.api.fitters import Run, fit_counts, fit_directly, fit_gaussian, fit_neglda
 from probrec.api.result import Fit
 from probrec.api.splitting import fit_in_context
+from probrec.api.spreading import placement_for, spread
 from probrec.data.interactions import Interactions, check_interactions
 from probrec.errors import InputError, check_count, check_positive, check_share
 from probrec.files import FilePath
@@ -19,6 +21,7 @@ from probrec.models import BPR, MF, WMF, Auto, Bias, ContextSplit, ItemKNN, Mode
 from probrec.models.graph import Graph
 from probrec.models.neural import Neural
 from probrec.models.variant import Variant
+from probrec.sparse.processes import from_all
 
 
 def fit(
@@ -37,6 +40,8 @@ def fit(
     encoder: Any = None,
     bulk: float | None = None,
     checkpoint: FilePath | None = None,
+    devices: Any = None,
+    stream: bool | None = None,
     seed: int = 0,
     progress: bool | None = None,
 ) -> Fit:
@@ -57,6 +62,8 @@ def fit(
         encoder: For a text model, the same as its own setting.
         bulk: The most that one pair's count may be; `math.inf` for no cap. By default `data.bulk_limit`.
         checkpoint: A folder that keeps each chain's progress. The same call again goes on from there.
+        devices: Share the users out among "all" of JAX's devices, a number of them, or a list.
+        stream: Keep the data on the host. By default, if it would fill half of the devices' memory.
         progress: Show a bar on standard error. By default, if that is a terminal.
     """
     check_interactions(data)
@@ -96,11 +103,26 @@ def fit(
     )
     if bulk != math.inf:
         check_positive("bulk", 1 if bulk is None else bulk)
-    limit = math.inf if data.feedback == "ratings" else bulk or data.bulk_limit
-    result = _fit_checked(model, split, data.capped(limit), run)
+    limit = math.inf if data.feedback == "ratings" else float(from_all(float(bulk or data.bulk_limit)).max())
+    result = _fit_checked(model, split, _placed(model, data.capped(limit), run, devices, stream), run)
     notes = [*data.describe_cap(limit), *result.training.notes]
     limit = 1.0 if data.reading.get("binary") else limit  # for rows yet to come
     return replace(result, training=replace(result.training, notes=notes, bulk=limit))
+
+
+def _placed(model: Model, data: Interactions, run: Run, devices: Any, stream: bool | None) -> Interactions:
+    is_joined = jax.process_count() > 1
+    is_factorization = model.is_iterative and not isinstance(model, Neural | NegLDA | BPR | MF | Bias)
+    if is_factorization and run.method != "nuts" and "batch_size" not in run.for_svi and data.context is None:
+        if is_joined and run.validation is not None:
+            raise InputError("Several processes take no validation part.")
+        return spread(data, placement_for(data, devices, stream))
+    if is_joined or stream or devices not in (None, 1):
+        raise InputError(
+            "Several devices and streaming are for hpf, pfep, ctmp, lda, plsa, wmf and variants, "
+            "without context, minibatches or NUTS."
+        )
+    return data
 
 
 def _fit_checked(model: Model, split: ContextSplit, data: Interactions, run: Run) -> Fit:

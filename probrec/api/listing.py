@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
@@ -21,6 +22,7 @@ from probrec.inference.gibbs import rating_factors
 from probrec.models import Popular
 from probrec.serving.ranking import Lists, one_list, pattern, top_lists
 from probrec.serving.scorers import FactorScorer, Scorer
+from probrec.sparse.placement import mesh_of
 
 # (user indices, item indices) → further columns of a frame of pairs
 PairColumns = Callable[[np.ndarray, np.ndarray], dict[str, np.ndarray]]
@@ -93,6 +95,7 @@ class Listing(Newcomers):
         rank_by: str | float = "mean",
         seed: int = 0,
         chunk_size: int | None = None,
+        devices: Any = 1,
     ) -> Iterator[pd.DataFrame]:
         """The best `n` items for each user, or fewer if fewer are left.
 
@@ -111,6 +114,7 @@ class Listing(Newcomers):
             rank_by: The rate's posterior "mean"; one posterior "draw", fixed by `seed`; or a quantile,
                 such as 0.9 to explore or 0.1 to play safe.
             chunk_size: The most users in a frame.
+            devices: For a factor model: "all" of this process's devices, a number of them, or a list.
         """
         check_count("n", n)
         if chunk_size is not None:
@@ -134,7 +138,13 @@ class Listing(Newcomers):
             allowed = ~self._item_mask(exclude) & (True if allowed is None else allowed)
         spread = self._with_titles(self._spread(interval)) if titles else self._spread(interval)
         chunks = top_lists(
-            scorer if rank_by == "mean" else self._ranker(rank_by, seed), rows, n, hidden, allowed, chunk_size
+            scorer if rank_by == "mean" else self._ranker(rank_by, seed),
+            rows,
+            n,
+            hidden,
+            allowed,
+            chunk_size,
+            None if devices == 1 else mesh_of(devices, jax.local_devices()),
         )
         return (self._frame(lists, self.users, "item", spread) for lists in chunks)
 

@@ -72,6 +72,8 @@ def fit(arguments: Namespace) -> None:
     )
     split = {"split": "all"} if arguments.context else {}
     model = pr.models.make_model(arguments.model, split | _settings(arguments.set))
+    if arguments.coordinator or arguments.processes != 1:
+        pr.distributed.join(arguments.coordinator or "", arguments.processes, arguments.process_id)
     data = _read(arguments.data, arguments, **_pick(arguments, *_SIDE_TABLES))
     validation = None if arguments.validation is None else _read(arguments.validation, arguments)
     start = time.perf_counter()
@@ -87,10 +89,11 @@ def fit(arguments: Namespace) -> None:
         "checkpoint",
         "seed",
     )
-    result = pr.fit(model, data, validation=validation, **options)
+    result = pr.fit(model, data, validation=validation, **options, **_pick(arguments, "devices", "stream"))
     _remark(f"Fitted {result.training} ({time.perf_counter() - start:.1f} s).")
-    result.save(arguments.output)
-    _remark(f"Saved {arguments.output}.")
+    if arguments.process_id == 0:
+        result.save(arguments.output)
+        _remark(f"Saved {arguments.output}.")
 
 
 def update(arguments: Namespace) -> None:
@@ -126,7 +129,11 @@ def tune(arguments: Namespace) -> None:
 def recommend(arguments: Namespace) -> None:
     result = _load(arguments, arguments.candidates, arguments.exclude, arguments.history)
     users = arguments.users and result.users.cast(arguments.users)
-    options = _pick(arguments, "include_seen", "hide", "titles", "interval", "rank_by", "seed")
+    options = _pick(arguments, "include_seen", "hide", "titles", "interval", "rank_by", "seed", "devices")
+    if (arguments.processes, arguments.process_id) != (1, 0):
+        if not 0 <= arguments.process_id < arguments.processes:
+            raise InputError("--process-id runs from 0 to one below --processes.")
+        users = (result.users.ids if users is None else users)[arguments.process_id :: arguments.processes]
     options["context"] = _situation(result, arguments.context)
     if arguments.history:
         rows = options["history"] = _read(

@@ -67,6 +67,9 @@ def build_parser() -> ArgumentParser:
         "--bulk", type=float, metavar="N", help="the cap on a pair's count, or inf (default: by data)"
     )
     fit.add_argument("--checkpoint", metavar="DIR", help="keep progress here, and go on from it if run again")
+    fit.add_argument("--stream", action="store_true", default=None, help="keep the data off the device")
+    fit.add_argument("--coordinator", metavar="HOST:PORT", help="of process 0, to fit on several machines")
+    _add_scaling(fit)
     fit.add_argument("--seed", type=int, default=0, metavar="N")
     _add_reading(fit)
     _add_item_table(fit)
@@ -116,6 +119,7 @@ def build_parser() -> ArgumentParser:
         help="mean, draw, or a quantile such as 0.9 (default: mean)",
     )
     recommend.add_argument("--seed", type=int, default=0, metavar="N", help="of --rank-by draw")
+    _add_scaling(recommend)
     _add_situation(recommend)
     _add_interval(recommend)
     _add_include_seen(recommend)
@@ -242,6 +246,14 @@ def _add_item_table(parser: ArgumentParser) -> None:
     _add_list(parser, "--features", "COL", "its columns of labels, such as genres", type=_column)
     parser.add_argument("--users", metavar="FILE", help="a table of users and their attributes")
     _add_list(parser, "--attributes", "COL", "its columns to use (default: all)", type=_column)
+
+
+def _add_scaling(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--devices", type=_column, default=SUPPRESS, metavar="N", help="a number of them, or all"
+    )
+    parser.add_argument("--processes", type=int, default=1, metavar="N", help="that share out the users")
+    parser.add_argument("--process-id", type=int, default=0, metavar="N", help="this one's, from 0")
 
 
 def _add_given(parser: ArgumentParser) -> None:

@@ -104,10 +104,14 @@ class Interactions:
     def total(self) -> float:
         return float(self.matrix.data.sum(dtype=np.float64))
 
+    @property
+    def item_users(self) -> np.ndarray:
+        return np.bincount(self.matrix.indices, minlength=self.n_items)
+
     @cached_property
     def effective_items(self) -> float:
         """How many equally popular items would be as varied as these: the perplexity of popularity."""
-        shares = np.bincount(self.matrix.indices) / max(self.matrix.nnz, 1)
+        shares = self.item_users / max(self.matrix.nnz, 1)
         return float(np.exp(entr(shares).sum()))
 
     @cached_property
@@ -118,6 +122,9 @@ class Interactions:
     @cached_property
     def matrix(self) -> sp.csr_array:
         """Users × items, one entry a pair. A count of zero is no entry; a rating of zero is one."""
+        return self.merged()
+
+    def merged(self) -> sp.csr_array:
         if self.feedback == "ratings" and self.context is not None:
             return self.without_context().matrix
         if self.feedback == "ratings":

@@ -54,9 +54,10 @@ class WMFAscent(PointFactors):
         super().__init__(model, data)
         self.objective_size = _SLACK * (data.matrix.nnz + self.model.confidence * data.total)
         self._tiles, self._rows = (data.counts.by_user, data.counts.by_item), data.matrix.shape
-        (users, items), widths = self._rows, {tiles.values.shape[-1] for tiles in self._tiles}
+        (users, items), widths = self._rows, {tiles.shape[-1] for tiles in self._tiles}
         if (
             len(widths) == 1
+            and type(data) is Interactions
             and max(abs(users - items) * self.model.factors, data.matrix.nnz / 2) < _CHEAP_PADDING
         ):
             # A small fit is mostly compilation, and two sides of one shape share it.

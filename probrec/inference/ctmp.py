@@ -51,7 +51,7 @@ class CTMPAscent:
         self._settings = normal_items.Settings.of(self.model, dropout)
 
         self.objective_size = _SLACK * (data.matrix.nnz + self._matrix.nnz)
-        self._constant = multinomial_constant(self._matrix) + data.n_items * log_normaliser(
+        self._constant = multinomial_constant(self._words) + data.n_items * log_normaliser(
             model.alpha, resolved.factors
         )
         self._constant += resolved.factors * log_normaliser(1 + WORD_SMOOTHING, self._matrix.shape[1])

@@ -46,7 +46,7 @@ class LDAAscent:
         self._is_point = isinstance(model, PLSA)
         alpha, eta = (1.0, 1.0) if self._is_point else (float(resolved.alpha), float(resolved.eta))
         self._priors = (_NO_PRIOR, _NO_PRIOR) if self._is_point else (alpha, eta)
-        self._constant = multinomial_constant(data.matrix) + data.n_users * log_normaliser(
+        self._constant = multinomial_constant(data.counts) + data.n_users * log_normaliser(
             alpha, self.factors
         )
         self._constant += self.factors * log_normaliser(eta, data.n_items)

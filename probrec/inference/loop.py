@@ -129,7 +129,10 @@ def _finished(engine: Engine, run: Progress) -> tuple[Posterior, list[float], st
 
 
 def _elbo_of(engine: Engine, state: Any) -> np.ndarray:
-    return np.asarray(engine.advance(jax.device_put(state, may_alias=False), 1)[1])[:1]
+    def copy(x: Any) -> Any:
+        return jax.device_put(x, may_alias=False) if getattr(x, "is_fully_addressable", True) else x.copy()
+
+    return np.asarray(engine.advance(jax.tree.map(copy, state), 1)[1])[:1]
 
 
 def repeat(step: Callable[[Any], tuple[Any, jax.Array]], state: Any, steps: int) -> tuple[Any, jax.Array]:

@@ -28,13 +28,10 @@ def log_normaliser(concentration: float, size: int) -> float:
     return float(gammaln(size * concentration) - size * gammaln(concentration))
 
 
-def multinomial_constant(counts: sp.csr_array) -> float:
+def multinomial_constant(counts: SparseCounts) -> float:
     """The terms of `multinomial_rows`' log density that depend on the counts alone."""
-    lengths, repeated = counts.sum(axis=1, dtype=float), counts.data[counts.data != 1].astype(float)
-    return float(
-        (lengths * np.log(np.maximum(lengths, 1)) - np.maximum(lengths, 1)).sum()
-        - gammaln(repeated + 1).sum()
-    )
+    lengths, log_factorials = (np.asarray(x, float) for x in (counts.user_totals, counts.log_factorials))
+    return float((lengths * np.log(np.maximum(lengths, 1)) - np.maximum(lengths, 1) - log_factorials).sum())
 
 
 def topics_from(counts: jax.Array) -> jax.Array:

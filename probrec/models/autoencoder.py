@@ -88,8 +88,7 @@ class TextAutoencoder(Neural):
         check_memory(
             size, f"{self.name} on {data.n_users:,} users and {data.n_items:,} items", "Use wmf or hpf."
         )
-        users = np.bincount(data.matrix.indices, minlength=data.n_items)
-        offsets = np.log(users + 0.5, dtype=np.float32) * (self.loss != "squared")
+        offsets = np.log(data.item_users + 0.5, dtype=np.float32) * (self.loss != "squared")
         inputs = {"rows": packed(data.matrix), "popularity": offsets}
         if self.genres:
             inputs["genres"] = data.label_rows("item").toarray()  # type: ignore[union-attr]

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from probrec.serving.scorers import FactorScorer, Scorer
 from probrec.sparse.compiler import dense_jit
 from probrec.sparse.similarity import map_blocks, row_blocks, with_data
+from probrec.sparse.tiles import AXIS
 
 _GROUP = 64
 _LOWEST = np.finfo(np.float32).min
@@ -40,18 +42,23 @@ def top_lists(
     hidden: sp.csr_array,
     allowed: np.ndarray | None = None,
     chunk_size: int | None = None,
+    mesh: Mesh | None = None,
 ) -> Iterator[Lists]:
     """The best `n` items of each user, in chunks. Ties go to the lower index.
 
     Args:
         hidden: Users × items; a stored entry keeps that pair off the list.
         allowed: A mask of the items that may appear at all.
+        mesh: Devices to share the blocks among.
     """
     n_items = scorer.shape[1]
     n = min(n, n_items)
-    if scorer.on_host or (isinstance(scorer, FactorScorer) and len(users) * n_items <= _NOT_WORTH_COMPILING):
+    if scorer.on_host or (
+        not mesh and isinstance(scorer, FactorScorer) and len(users) * n_items <= _NOT_WORTH_COMPILING
+    ):
         return _on_host(scorer, users, n, hidden, allowed, chunk_size or _USERS_A_CHUNK)
-    return _on_device(jax.device_put(scorer), users, n, hidden, allowed, chunk_size)
+    scorer = jax.device_put(scorer, mesh and NamedSharding(mesh, PartitionSpec()))
+    return _on_device(scorer, users, n, hidden, allowed, chunk_size, mesh)
 
 
 def _on_host(
@@ -112,12 +119,14 @@ def _on_device(
     hidden: sp.csr_array,
     allowed: np.ndarray | None,
     chunk_size: int | None,
+    mesh: Mesh | None,
 ) -> Iterator[Lists]:
     n_items = scorer.shape[1]
     block = min(_BLOCK.get(jax.default_backend(), _BLOCK_ELSEWHERE), _SCORES_A_BLOCK // n_items)
     chunk_size = min(chunk_size or max(block, 1) * _BLOCKS_A_CHUNK, max(len(users), 1))
     block = max(_SMALLEST_BLOCK, min(block, _round_up(chunk_size)))
     blocks = -(-chunk_size // block)
+    blocks += -blocks % (mesh.size if mesh else 1)
 
     # Every chunk is padded to one shape, so that one compilation serves them all.
     starts = range(0, max(len(users), 1), chunk_size)
@@ -133,7 +142,7 @@ def _on_device(
         padded = np.zeros(blocks * block, np.int32)
         padded[: len(chunk)] = chunk
         pairs = _pairs_by_block(hidden[chunk], blocks, block, room)
-        return chunk, _rank_blocks(scorer, padded.reshape(blocks, block), pairs, allowed, n)
+        return chunk, _rank_blocks(scorer, padded.reshape(blocks, block), pairs, allowed, n, mesh)
 
     def collect(chunk: np.ndarray, ranked: tuple[jax.Array, jax.Array]) -> Lists:
         scores, items = (np.asarray(x).reshape(-1, n)[: len(chunk)] for x in ranked)
@@ -166,10 +175,19 @@ def _pairs_by_block(hidden: sp.csr_array, blocks: int, block: int, room: int) ->
     return pairs
 
 
-@partial(dense_jit, static_argnames="n")
+@partial(dense_jit, static_argnames=("n", "mesh"))
 def _rank_blocks(
-    scorer: Scorer, users: jax.Array, hidden: jax.Array, allowed: jax.Array | None, n: int
-) -> tuple[jax.Array, jax.Array]:
+    scorer: Scorer, users: jax.Array, hidden: jax.Array, allowed: Any, n: int, mesh: Mesh | None
+) -> Any:
+    run, whole, shared = partial(_rank_own_blocks, n=n), PartitionSpec(), PartitionSpec(AXIS)
+    if mesh:
+        run = jax.shard_map(
+            run, mesh=mesh, in_specs=(whole, shared, shared, whole), out_specs=shared, check_vma=False
+        )
+    return run(scorer, users, hidden, allowed)
+
+
+def _rank_own_blocks(scorer: Scorer, users: jax.Array, hidden: jax.Array, allowed: Any, n: int) -> Any:
     def rank(block: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         users, (rows, items) = block
         scores = scorer.scores(users).at[rows, items].set(-jnp.inf, mode="drop")

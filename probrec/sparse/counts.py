@@ -31,15 +31,19 @@ class SparseCounts:
         matrix = sp.csr_array(matrix)
         if not matrix.has_canonical_format:
             matrix = matrix.tocoo().tocsr()
+        sums, transposed = jax.device_put(cls.sums_of(matrix)), matrix.T.tocsr()
+        by_user, by_item = (
+            jax.device_put(Tiles.on_host(*x)) for x in ((matrix, transposed), (transposed, matrix))
+        )
+        return cls(by_user, by_item, sums[0], sums[1], sums[2], matrix.shape)
+
+    @staticmethod
+    def sums_of(matrix: sp.csr_array) -> list[np.ndarray]:
         terms = np.zeros(matrix.nnz, np.float32)
         counted = matrix.data != 1
         terms[counted] = gammaln(matrix.data[counted] + 1.0)
         log_factorials = sp.csr_array((terms, matrix.indices, matrix.indptr), matrix.shape).sum(axis=1)
-        sums = matrix.sum(axis=1), matrix.sum(axis=0), log_factorials
-        user_totals, item_totals, log_factorials = jax.device_put([x.astype(np.float32) for x in sums])
-        transposed = matrix.T.tocsr()
-        by_user, by_item = Tiles.from_csr(matrix, transposed), Tiles.from_csr(transposed, matrix)
-        return cls(by_user, by_item, user_totals, item_totals, log_factorials, matrix.shape)
+        return [x.astype(np.float32) for x in (matrix.sum(axis=1), matrix.sum(axis=0), log_factorials)]
 
     @property
     def ndim(self) -> int:

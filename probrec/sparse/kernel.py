@@ -1,11 +1,14 @@
 """The one pass over the non-zeros that fitting and scoring share."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import PartitionSpec
 
-from probrec.sparse.tiles import Tiles
+from probrec.sparse.compiler import padded_rows
+from probrec.sparse.tiles import AXIS, Tiles
 
 # (row indices, column indices) → a multiplier for each entry
 EntryScale = Callable[[jax.Array, jax.Array], jax.Array]
@@ -50,19 +53,46 @@ def entry_pass(
     width: int = 0,
 ) -> tuple[jax.Array, jax.Array]:
     """The same, where `term` sees a whole block. It may give `width` terms a tile, summed by row."""
+    if tiles.mesh is None:
+        return _local_pass(tiles, own, other, term, width, 0, 0)
+
+    def on_device(tiles: Tiles, own: jax.Array, other: jax.Array) -> Any:
+        """Users' sums stay where they are. Items' are added up over the devices."""
+        first = jax.lax.axis_index(AXIS) * len(own if tiles.by_user else other)
+        if tiles.by_user:
+            return _local_pass(tiles, own, other, term, width, first, 0)
+        return jax.lax.psum(_local_pass(tiles, own, other, term, width, 0, first), AXIS)
+
+    sides, specs = [own, other], [PartitionSpec(), PartitionSpec()]
+    sides[not tiles.by_user] = padded_rows(sides[not tiles.by_user], tiles.mesh.size)
+    specs[not tiles.by_user] = PartitionSpec(AXIS)
+    run = jax.shard_map(
+        on_device, mesh=tiles.mesh, in_specs=(tiles.spec, *specs), out_specs=specs[0], check_vma=False
+    )
+    sums, terms = run(tiles, *sides)
+    return sums[: len(own)], terms[: len(own)]
+
+
+def _local_pass(
+    tiles: Tiles, own: jax.Array, other: jax.Array, term: Any, width: int, first_row: Any, first_column: Any
+) -> tuple[jax.Array, jax.Array]:
     factors = own.shape[1]
     own, other = _pad_factors(own), _pad_factors(other)
 
-    def add_block(
-        totals: tuple[jax.Array, jax.Array], block: Tiles
-    ) -> tuple[tuple[jax.Array, jax.Array], None]:
-        terms, slopes = term(block, (_take(other, block.columns) * _take(own, block.rows)[:, None]).sum(-1))
+    def add_block(totals: tuple[jax.Array, jax.Array], block: Tiles) -> tuple[jax.Array, jax.Array]:
+        rows, columns = (
+            (block.rows - first_row, block.columns - first_column)
+            if tiles.mesh
+            else (block.rows, block.columns)
+        )
+        terms, slopes = term(block, (_take(other, columns) * _take(own, rows)[:, None]).sum(-1))
         # Unrolled, the sum over a tile becomes one loop that never stores the rows it gathers.
-        sums = sum(_take(other, block.columns[:, at]) * slopes[:, at, None] for at in range(slopes.shape[1]))
-        return (_add(totals[0], block.rows, sums), _add(totals[1], block.rows, terms)), None
+        sums = sum(_take(other, columns[:, at]) * slopes[:, at, None] for at in range(slopes.shape[1]))
+        return _add(totals[0], rows, sums), _add(totals[1], rows, terms)
 
-    blank = jnp.zeros_like(own), jnp.zeros((len(own), width or tiles.values.shape[-1]))
-    sums, terms = jax.lax.scan(add_block, blank, tiles)[0]
+    sums, terms = tiles.scan(
+        add_block, (jnp.zeros_like(own), jnp.zeros((len(own), width or tiles.shape[-1])))
+    )
     return sums[:, :factors], terms
 
 

@@ -60,12 +60,14 @@ def nonzero_sums(
     """Of any `function(values, rates)` over the non-zeros, by automatic differentiation."""
 
     @jax.checkpoint
-    def add_block(sums: jax.Array, block: Tiles) -> tuple[jax.Array, None]:
+    def add_block(sums: jax.Array, block: Tiles) -> jax.Array:
         rates = jnp.maximum((beta[block.columns] * theta[block.rows][:, None]).sum(-1), SMALLEST_RATE)
         terms = function(block.values, rates) * counts.kept(block.rows[:, None], block.columns)
-        return sums.at[block.rows].add(jnp.where(block.values != 0, terms, 0).sum(1)), None
+        return sums.at[block.rows].add(jnp.where(block.values != 0, terms, 0).sum(1))
 
-    return jax.lax.scan(add_block, jnp.zeros(len(theta)), counts.by_user)[0]
+    if not isinstance(counts.by_user, Tiles):
+        raise InputError("A likelihood of your own cannot be streamed.")
+    return counts.by_user.scan(add_block, jnp.zeros(len(theta)))
 
 
 def dense_sums(function: Callable[[jax.Array], jax.Array], theta: jax.Array, beta: jax.Array) -> jax.Array:

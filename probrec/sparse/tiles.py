@@ -1,13 +1,15 @@
 """A sparse matrix cut into tiles: runs of one row's entries, padded with zeros to one width."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
 import jax
 import numpy as np
 import scipy.sparse as sp
+from jax.sharding import Mesh, PartitionSpec
 
+AXIS = "users"  # of a mesh of devices
 _WIDE, _NARROW = 16, 8
 _COLUMNS_A_PANEL = 1 << 14
 _TILES_A_BLOCK = {"cpu": 1 << 14}
@@ -17,17 +19,40 @@ _TILES_A_BLOCK_ELSEWHERE = 1 << 19
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Tiles:
-    """Kernels take one block at a time, which bounds their memory."""
+    """Kernels take one block at a time, which bounds their memory.
 
-    rows: jax.Array  # blocks × tiles
-    columns: jax.Array  # blocks × tiles × width
-    values: jax.Array  # blocks × tiles × width
+    On a mesh, each device has a part of every block: the tiles of its own users.
+    """
+
+    rows: Any  # blocks × tiles
+    columns: Any  # blocks × tiles × width
+    values: Any  # blocks × tiles × width
+    mesh: Mesh | None = field(default=None, metadata={"static": True})
+    by_user: bool = field(default=False, metadata={"static": True})  # on a mesh: whether the rows are users
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    @property
+    def spec(self) -> PartitionSpec:
+        return PartitionSpec(None, AXIS)
+
+    def scan(self, add_block: Any, totals: Any) -> Any:
+        return jax.lax.scan(lambda x, block: (add_block(x, block), None), totals, self)[0]
+
+    def padded(self, shape: tuple[int, ...]) -> "Tiles":
+        if shape == self.shape:
+            return self
+        return jax.tree.map(
+            lambda x: np.pad(x, [(0, a - b) for a, b in zip(shape, x.shape, strict=False)]), self
+        )
 
     @classmethod
-    def from_csr(cls, matrix: sp.csr_array, transposed: sp.csr_array) -> "Tiles":
+    def on_host(cls, matrix: sp.csr_array, transposed: sp.csr_array, width: int | None = None) -> "Tiles":
         n_rows, matrix = matrix.shape[0], _stack_panels(matrix, transposed)
         lengths = np.diff(matrix.indptr)
-        width = _WIDE if matrix.nnz >= 2 * _WIDE * len(lengths) else _NARROW
+        width = width or tile_width(matrix.nnz, len(lengths))
         tiles_of_row = -(-lengths // width)
         used = int(tiles_of_row.sum())
         blocks, block = block_shape(used)
@@ -40,7 +65,11 @@ class Tiles:
         slots = (np.arange(width, dtype=np.int8) < filled[:, None]).reshape(blocks, block, width)
         columns, values = np.zeros(slots.shape, np.int32), np.zeros(slots.shape, np.float32)
         columns[slots], values[slots] = matrix.indices, matrix.data
-        return cls(*jax.device_put((rows.reshape(blocks, block), columns, values)))
+        return cls(rows.reshape(blocks, block), columns, values)
+
+
+def tile_width(entries: int, rows: int) -> int:
+    return _WIDE if entries >= 2 * _WIDE * rows else _NARROW
 
 
 def _stack_panels(matrix: sp.csr_array, transposed: sp.csr_array) -> sp.csr_array:
