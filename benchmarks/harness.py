@@ -105,5 +105,6 @@ def simulated_log(users, items, pairs, seed=0):
     user = rng.choice(users, 2 * pairs, p=activity / activity.sum())
     group = (user + rng.geometric(0.15, len(user))) % groups
     item = rng.choice(len(popularity), len(user), p=popularity / popularity.sum()) * groups + group
-    keys = rng.choice(np.unique(user * items + item), pairs, replace=False)
+    keys = np.sort(user * items + item)
+    keys = rng.choice(keys[np.append(True, np.diff(keys) > 0)], pairs, replace=False)
     return sp.csr_array((np.ones(pairs, np.float32), np.divmod(keys, items)), shape=(users, items))

@@ -55,14 +55,14 @@ def test_workbooks(tmp_path):
     with pd.ExcelWriter(tmp_path / "log.xlsx") as book:
         pd.DataFrame([["Made by the till"]]).to_excel(book, sheet_name="notes", index=False)
         for name, rows in (
-            ("a", [[17850, "007", 1.125], [None, None, None]]),
+            ("a", [[17850, "007", 1.125], [None, None, None], [5, 5, "1"]]),
             ("b", [[12, 7, 2], [12, "NA", 1]]),
         ):
             pd.DataFrame(rows, columns=["User", "Item", "Value"]).to_excel(
                 book, sheet_name=name, startrow=2, index=False
             )
     found = pr.read(tmp_path / "log.xlsx").to_frame().to_numpy().tolist()
-    assert found == [["17850", "007", 1.125], ["12", "7", 2], ["12", "NA", 1]]
+    assert found == [["17850", "007", 1.125], ["5", "5", 1], ["12", "7", 2], ["12", "NA", 1]]
 
 
 @given(

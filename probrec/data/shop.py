@@ -1,12 +1,16 @@
 """A simulated shop, for the demo and for trying things offline."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from probrec.data.interactions import Interactions
 from probrec.data.reading import read
+from probrec.data.writing import write
+from probrec.errors import InputError
+from probrec.files import FilePath
 
 _AISLES = {
     "baking": "cake tin, rolling pin, whisk, piping bag, cookie cutter, mixing bowl",
@@ -38,3 +42,28 @@ def shop(customers: int = 2000, seed: int = 0) -> Interactions:
     }
     data = read(pd.DataFrame(rows))
     return replace(data, titles=pd.Series(titles, index=skus)[data.items.ids])
+
+
+def shop_exports(folder: FilePath, latest: FilePath, days: int = 20) -> None:
+    """Write the shop as a till would: a file a day in a new `folder`, and one more day as `latest`.
+
+    They have the columns of UCI's Online Retail, with its returns, blank customers and ids like 12347.0.
+    """
+    if taken := [path for path in (folder, latest) if Path(path).exists()]:
+        raise InputError(f"{taken[0]} exists already. Remove it, or read it as it is.")
+    data, rng = shop(1000), np.random.default_rng(1)
+    assert data.titles is not None
+    dates = pd.date_range("2011-01-03", periods=days + 1)[rng.integers(days + 1, size=len(data))]
+    rows = pd.DataFrame(
+        {
+            "StockCode": data.items.ids[data.item_index],
+            "Description": data.titles.array[data.item_index],
+            "Quantity": data.values.astype(int),
+            "InvoiceDate": dates,
+            "CustomerID": np.where(rng.random(len(data)) < 0.1, np.nan, 12346 + data.user_index),
+        }
+    )
+    returns = rows.sample(frac=0.02, random_state=0)
+    Path(folder).mkdir(parents=True)
+    for date, day in pd.concat([rows, returns.assign(Quantity=-returns["Quantity"])]).groupby("InvoiceDate"):
+        write(day, latest if date == dates.max() else Path(folder, f"{date:%Y-%m-%d}.csv"))

@@ -117,7 +117,7 @@ def _sheets(raw: files.Raw, wanted: Wanted) -> list[tuple[str, Columns]]:
         top = cells[: delimited.TOP_LINES].to_numpy().tolist()
         if (at := next((at for at, row in enumerate(top) if names_ids(row, wanted)), None)) is not None:
             rows = cells[at + 1 :].set_axis(top[at], axis=1)
-            rows = rows[~rows.eq(top[at]).all(axis=1)]
+            rows = rows[(rows.to_numpy() != np.array(top[at], object)).any(axis=1)]
             frame, names = _columns(rows.mask(rows == "").infer_objects(), wanted, None)
             found.append(
                 (name, (frame.assign(**{r: ids.as_text(frame[r]) for r in ID_ROLES if r in frame}), names))
