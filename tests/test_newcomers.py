@@ -89,6 +89,19 @@ def test_a_newcomer_gets_items_of_their_group(name):
     )
 
 
+def test_many_histories_as_a_mapping():
+    fit = fitted("wmf")
+    lists = fit.recommend(history={"a": ["i1", "i5", "gone"], "b": {"i2": 3}}).groupby("user")["item"]
+    assert lists.get_group("a").tolist() == fit.recommend(history=["i1", "i5"])["item"].tolist()
+    assert lists.get_group("b").tolist() == fit.recommend(history={"i2": 3})["item"].tolist()
+
+
+def test_a_three_by_three_model_grows_to_four_by_four():
+    fit = pr.fit(HPF(2), pr.read(b"user,item\nu,a\nv,b\nw,c\n"), chains=1).update(b"user,item\nx,d\n")
+    assert (fit.users.ids.tolist(), fit.items.ids.tolist()) == (list("uvwx"), list("abcd"))
+    np.testing.assert_array_equal(fit.observed.toarray(), np.eye(4))
+
+
 def test_ease_with_few_users_folds_in_exactly(small):
     fit = pr.fit(EASE(3.0), small)
     pd.testing.assert_frame_equal(

@@ -186,6 +186,14 @@ def test_mf_finds_the_declared_models_mode(rated, model):
     assert max(np.abs(x).max() for x in slopes.values()) < 2e-3
 
 
+def test_a_tiny_concentration_keeps_the_loss_and_its_gradients_finite():
+    data = pr.Interactions.from_sparse(sp.random_array((30, 1000), density=0.02, rng=0).ceil())
+    model = LDA(3, alpha=1e-3, eta=1e-3)
+    for method in ("cavi", "svi"):
+        fit = pr.fit(model, data, method=method, chains=1, steps=20)
+        assert np.isfinite([*fit.elbo[0], *fit.posterior["topics"].concentration.ravel()]).all()
+
+
 def test_gibbs_agrees_with_nuts(rated):
     model, ratings = MF(2), rated.matrix.tocoo()
     mcmc = MCMC(NUTS(model, max_tree_depth=5), num_warmup=300, num_samples=1000, progress_bar=False)

@@ -1,5 +1,9 @@
+import io
 import os
 import stat
+import subprocess
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -55,20 +59,54 @@ def test_a_damaged_file_is_refused(saved, damage):
         pr.load(saved)
 
 
+@given(st.floats(0, 1, exclude_max=True), st.integers(1, 255))
+def test_any_changed_byte_is_refused_or_harmless(tmp_path_factory, place, change):
+    original, path = Path(__file__).parent / "formats" / "v1.model", tmp_path_factory.mktemp("byte") / "model"
+    raw = bytearray(original.read_bytes())
+    raw[int(place * len(raw))] ^= change
+    path.write_bytes(raw)
+    with suppress(pr.InputError):
+        pd.testing.assert_frame_equal(pr.load(path).recommend(), pr.load(original).recommend())
+
+
+def test_a_fit_loads_in_a_new_process(shop_fit, saved):
+    command = [sys.executable, "-m", "probrec", "recommend", saved, "--for", "c1", "c2"]
+    lists = pd.read_csv(io.BytesIO(subprocess.run(command, capture_output=True, check=True).stdout))
+    pd.testing.assert_frame_equal(lists, shop_fit.recommend(["c1", "c2"]), check_dtype=False)
+
+
 def test_a_file_of_version_1_still_opens():
     folder = Path(__file__).parent / "formats"
     lists = pr.load(folder / "v1.model").recommend(n=2, interval=0.9)
     pd.testing.assert_frame_equal(lists, pd.read_csv(folder / "v1.csv"), check_dtype=False, rtol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["pfep", "ctmp", "neglda", "mf", "item-knn", "auto"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "pfep",
+        "ctmp",
+        "neglda",
+        "mf",
+        "item-knn",
+        "auto",
+        "graph-item",
+        "graph-walk",
+        "cotrain",
+        "profile-dnn",
+        "convmf",
+        "text-autoencoder",
+    ],
+)
 def test_other_models_of_version_1_still_open(name):
     folder = Path(__file__).parent / "formats"
     fit, expected = (
         pr.load(folder / f"v1-{name}.model"),
         pd.read_csv(folder / "v1-others.csv", index_col=0).loc[name],
     )
-    lists = (fit.add_items({"new": "red tea"}) if fit.text else fit).recommend("u0", n=3)
+    lists = (fit.add_items({"new": "red tea"}) if fit.text else fit).recommend(
+        "u0", n=3, context=fit.context and ["1"]
+    )
     assert lists["item"].tolist() == expected["item"].tolist()
     np.testing.assert_allclose(lists["score"], expected["score"], rtol=1e-3)
 
@@ -82,7 +120,12 @@ def test_a_newer_version_is_refused(shop_fit, saved, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "change"), [("scorer/item_factors", lambda x: x[:-1]), ("observed/indices", lambda x: x + 1000)]
+    ("name", "change"),
+    [
+        ("scorer/item_factors", lambda x: x[:-1]),
+        ("observed/indices", lambda x: x + 1000),
+        ("posterior/user_factors/rate", lambda x: x[:, 1:]),
+    ],
 )
 def test_false_sizes_are_refused(saved, name, change):
     record, arrays = storage.read(saved)

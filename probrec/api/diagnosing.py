@@ -47,7 +47,7 @@ class Diagnosing(FitFields):
         check_interactions(test)
         check_positive("interval", interval)
         check_share("interval", interval)
-        values = HeldOut.align(test, self.users, self.items, self.observed).values
+        values = HeldOut.align(test.capped(self.training.bulk), self.users, self.items, self.observed).values
         train = self.observed
         if self.structure and self.structure.likelihood == "bernoulli":
             train, values = train.sign(), values.sign()

@@ -79,7 +79,7 @@ def cases_of(
     fit: Fit, test: Interactions, include_seen: bool, hide: str | None
 ) -> tuple[HeldOut, list[Case]]:
     """Also all the rows as one, whatever their context."""
-    test = test.read_as(fit.training.feedback)
+    test = test.read_as(fit.training.feedback).capped(fit.training.bulk)
     scorer, hidden = fit.in_context(None, include_seen)
     whole = HeldOut.align(test, fit.users, fit.items, hidden)
     if fit.context is None or test.context is None:

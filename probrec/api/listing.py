@@ -48,6 +48,10 @@ def _no_columns(users: np.ndarray, items: np.ndarray) -> dict[str, np.ndarray]:
     return {}
 
 
+def _is_one_history(history: Any) -> bool:
+    return type(history) is list or (type(history) is dict and np.isscalar(next(iter(history.values()), 0)))
+
+
 def joined(frames: Iterator[pd.DataFrame]) -> pd.DataFrame:
     first, *others = frames
     return pd.concat([first, *others], ignore_index=True) if others else first
@@ -74,7 +78,7 @@ class Listing(Newcomers):
         if isinstance(self.scorer, FactorScorer) and type(n) is int and n > 0:
             if not options and (isinstance(users, (str, int)) or (type(users) is list and len(users) == 1)):
                 return self._one_list(self.users, self.users.indices(users)[0], self.scorer, self.observed, n)
-            if users is None and len(options) == 1 and type(options.get("history")) in (list, dict):
+            if users is None and len(options) == 1 and _is_one_history(options.get("history")):
                 history = self._one_history(options["history"])
                 return self._one_list(SOMEONE, 0, self._fold(history, False)[0], history, n)
         return joined(self.recommend_in_chunks(users, n, **options))
@@ -102,7 +106,7 @@ class Listing(Newcomers):
         Args:
             users: One id or many. By default, everyone.
             history: In place of `users`, someone new: their items, or a mapping from items to values. For
-                many at once, their rows as `Interactions`, a frame or a file.
+                many at once, their rows as `Interactions`, a frame or a `Path`, or a mapping from users.
             titles: Add each item's title.
             context: A mapping from dimensions to conditions. Those left out are "unknown".
             candidates: The only items that may appear.

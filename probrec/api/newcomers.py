@@ -7,7 +7,9 @@ from os import PathLike
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
+from pandas.api.types import is_list_like
 
 from probrec.api.fields import FitFields
 from probrec.api.folding import Fold, folding
@@ -42,6 +44,8 @@ class Newcomers(FitFields):
 
     def _newcomers(self, history: Any) -> Self:
         """This fit, with those users in place of its own."""
+        if isinstance(history, Mapping) and any(map(is_list_like, history.values())):
+            history = _as_rows(history, self._typical_rating if self.training.feedback == "ratings" else 1)
         is_list = isinstance(history, list | tuple | dict)
         if not is_list and (
             isinstance(history, Interactions | PathLike) or np.ndim(history) == 2 or sp.issparse(history)
@@ -76,7 +80,7 @@ class Newcomers(FitFields):
                 np.unique(items, return_counts=True) if has_repeats else (items, np.ones(len(items)))
             )
             if self.training.feedback == "ratings":
-                if self.model is not None and self.model.predicts_ratings and len(items):
+                if getattr(self.model, "predicts_ratings", False) and len(items):
                     raise InputError(
                         f"{self.training.model} needs the ratings too: history={{item: rating}}."
                     )
@@ -88,3 +92,12 @@ class Newcomers(FitFields):
     @cached_property
     def _typical_rating(self) -> float:
         return float(self.observed.data.mean())
+
+
+def _as_rows(histories: Mapping[Any, Any], usual: float) -> Interactions:
+    rows = [
+        (user, item, items[item] if isinstance(items, Mapping) else usual)
+        for user, items in histories.items()
+        for item in (items if is_list_like(items) else [items])
+    ]
+    return read(pd.DataFrame(rows, columns=["user", "item", "value"]))

@@ -47,16 +47,12 @@ def rebuild_posterior(families: dict[str, str], arrays: storage.Arrays) -> Poste
     }
 
 
-def _check_sizes(posterior: Posterior, context: Any, shape: tuple[int, int]) -> None:
+def _check_sizes(posterior: Posterior, structure: Any, context: Any, shape: tuple[int, int]) -> None:
+    usual = {f"{side}_{kind}": side for side in ("user", "item") for kind in ("factors", "bias")}
+    sides = dict(zip(structure.factor_sites, ("user", "item"), strict=True)) if structure else usual
     for site, marginal in posterior.items():
-        side = site.rpartition(".")[2].removeprefix("negative_")
-        rows = {
-            "user_factors": shape[0],
-            "user_bias": shape[0],
-            "item_factors": shape[1],
-            "item_bias": shape[1],
-        }.get(side)
-        if len({x.shape for x in vars(marginal).values()}) > 1 or (rows and marginal.shape[1] != rows):
+        is_ragged = len({x.shape for x in vars(marginal).values()}) > 1
+        if is_ragged or (site in sides and marginal.shape[1] != shape[sides[site] == "item"]):
             raise ValueError(f"{site} has the shape {marginal.shape}")
     if context is not None:
         context.check(shape)
@@ -75,7 +71,8 @@ def read_fields(path: FilePath, model: Any, encoder: Any) -> dict[str, Any]:
             rebuild_posterior(record["posterior"], arrays),
             rebuild(record.get("context"), arrays),
         )
-        _check_sizes(posterior, context, observed.shape)
+        structure = record["structure"] and Structure(**record["structure"])
+        _check_sizes(posterior, structure, context, observed.shape)
         training = Training(**record["training"])
         if training.model in MODELS:
             model = MODELS[training.model].restore(training.settings, model)
@@ -89,7 +86,7 @@ def read_fields(path: FilePath, model: Any, encoder: Any) -> dict[str, Any]:
             "scorer": scorer,
             "posterior": posterior,
             "training": training,
-            "structure": record["structure"] and Structure(**record["structure"]),
+            "structure": structure,
             "titles": record["titles"] and pd.Series(record["titles"], items.ids),
             "model": model,
             "text": record["text"] and rebuild_text(record["text"], arrays, encoder),

@@ -219,7 +219,7 @@ class Interactions:
 
     def capped(self, limit: float) -> "Interactions":
         """With the rows of each pair scaled down, where they add up to more than `limit`."""
-        if self.matrix.data.max(initial=0) <= limit:
+        if self.feedback == "ratings" or self.matrix.data.max(initial=0) <= limit:
             return self
         matrix = self.matrix
         totals = np.maximum(matrix[self.user_index, self.item_index], np.float32(limit))

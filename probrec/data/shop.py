@@ -9,7 +9,6 @@ import pandas as pd
 from probrec.data.interactions import Interactions
 from probrec.data.reading import read
 from probrec.data.writing import write
-from probrec.errors import InputError
 from probrec.files import FilePath
 
 _AISLES = {
@@ -48,9 +47,10 @@ def shop_exports(folder: FilePath, latest: FilePath, days: int = 20) -> None:
     """Write the shop as a till would: a file a day in a new `folder`, and one more day as `latest`.
 
     They have the columns of UCI's Online Retail, with its returns, blank customers and ids like 12347.0.
+    If either path exists, nothing is written.
     """
-    if taken := [path for path in (folder, latest) if Path(path).exists()]:
-        raise InputError(f"{taken[0]} exists already. Remove it, or read it as it is.")
+    if Path(folder).exists() or Path(latest).exists():
+        return
     data, rng = shop(1000), np.random.default_rng(1)
     assert data.titles is not None
     dates = pd.date_range("2011-01-03", periods=days + 1)[rng.integers(days + 1, size=len(data))]

@@ -17,6 +17,7 @@ EntryScale = Callable[[jax.Array, jax.Array], jax.Array]
 Term = Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]]
 
 SMALLEST_RATE = 1e-30
+_ROWS_IN_CACHE = 1 << 16
 
 
 def sparse_pass(
@@ -77,7 +78,7 @@ def _local_pass(
     tiles: Tiles, own: jax.Array, other: jax.Array, term: Any, width: int, first_row: Any, first_column: Any
 ) -> tuple[jax.Array, jax.Array]:
     factors = own.shape[1]
-    own, other = _pad_factors(own), _pad_factors(other)
+    own, other = (_pad_factors(x, max(len(own), len(other))) for x in (own, other))
 
     def add_block(totals: tuple[jax.Array, jax.Array], block: Tiles) -> tuple[jax.Array, jax.Array]:
         rows, columns = (
@@ -114,10 +115,10 @@ def product(tiles: Tiles, n_rows: int, other: jax.Array) -> jax.Array:
     return sparse_pass(tiles, unused, other, lambda values, _: (values, values))[0]
 
 
-def _pad_factors(x: jax.Array) -> jax.Array:
-    """LLVM unrolls a sum of under 64 terms instead of vectorising it, so 64 is faster than 24."""
+def _pad_factors(x: jax.Array, rows: int) -> jax.Array:
+    """LLVM unrolls a sum of under 64 terms instead of vectorising it, so in the cache 64 beats 24."""
     factors = x.shape[1]
-    width = factors if factors <= 20 else max(64, -(-factors // 16) * 16)
+    width = factors if factors <= 20 else max(64 * (rows <= _ROWS_IN_CACHE), -(-factors // 16) * 16)
     return jnp.pad(x, ((0, 0), (0, width - factors)))
 
 
