@@ -54,7 +54,7 @@ def reading(path, prefix):
 
 
 def one_list(name):
-    """Microseconds for a known user and for a new one: HPF, WMF, and then implicit."""
+    """µs for a known and a new user: HPF, WMF, implicit, and implicit with its row ready."""
     from implicit.cpu.als import AlternatingLeastSquares
 
     train = public_split(name)[0]
@@ -69,8 +69,16 @@ def one_list(name):
     with warnings.catch_warnings(action="ignore"):
         peer = AlternatingLeastSquares(64, regularization=30)
     peer.user_factors, peer.item_factors = fit.scorer.user_factors, fit.scorer.item_factors
+    seen, width = sp.csr_matrix(train.matrix), (1, train.n_items)
     calls += [
-        lambda n, new=new: peer.recommend(users[n], rows[n], recalculate_user=new) for new in (False, True)
+        lambda n: peer.recommend(users[n], seen[users[n]]),
+        lambda n: peer.recommend(
+            0, sp.csr_matrix((rows[n].data, rows[n].indices, rows[n].indptr), width), recalculate_user=True
+        ),
+        *(
+            lambda n, new=new: peer.recommend(users[n], rows[n], recalculate_user=new)
+            for new in (False, True)
+        ),
     ]
     return [round(1e6 * np.median([timed(call, n)[0] for n in range(len(users))])) for call in calls]
 
@@ -90,4 +98,7 @@ def main():
             ours, theirs = in_new_process(reading, path, prefix)
             print(f"10M rows, ids as {prefix}17: {ours:.2f} s, pandas {theirs:.2f} s ({ours / theirs:.2f}×)")
     for name in ("ml-1m", "gowalla") * installed("implicit"):
-        print(f"One list on {name}, µs, known and new: HPF, WMF, implicit", in_new_process(one_list, name))
+        print(
+            f"One list on {name}, µs, known and new: HPF, WMF, implicit, its row ready",
+            in_new_process(one_list, name),
+        )

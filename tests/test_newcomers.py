@@ -119,7 +119,7 @@ def test_histories_that_cannot_be_served_say_why():
         with pytest.raises(pr.InputError, match=cause):
             fitted(name).recommend(history=history)
     assert (
-        len(fitted("hpf").recommend(history=[], interval=0.9))
+        len(fitted("hpf").recommend(history=[], interval=0.9, rank_by=0.9))
         == len(fitted("wmf").recommend(history=[]))
         == 10
     )

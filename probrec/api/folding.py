@@ -11,6 +11,7 @@ from probrec.api.fields import FitFields, sites_scorer
 from probrec.errors import InputError
 from probrec.inference.folding_counts import GammaFolder, TopicFolder
 from probrec.inference.folding_ridge import RidgeFolder
+from probrec.inference.histories import as_matrix
 from probrec.inference.posterior import Posterior
 from probrec.models import (
     CTMP,
@@ -76,10 +77,7 @@ def folding(fit: FitFields) -> Fold:
             f"This {fit.training.model} cannot serve a new user from their history. Add their rows with "
             "update, or use a model that can, such as hpf, wmf or ease."
         )
-    return lambda x, _: (
-        _with_rows(fit, sp.csr_array((x.data, x.indices, x.indptr), (len(x.indptr) - 1, len(fit.items)))),
-        {},
-    )
+    return lambda values, _: (_with_rows(fit, as_matrix(values, len(fit.items))), {})
 
 
 def _with_rows(fit: FitFields, values: sp.csr_array) -> Any:

@@ -134,10 +134,7 @@ class Listing(Newcomers):
         if candidates is not None:
             allowed = self._item_mask(candidates)
         if isinstance(exclude, Mapping):
-            shape = len(self.users), len(self.items)
-            hidden = pattern(
-                sp.csr_array((hidden.data, hidden.indices, hidden.indptr), shape)
-            ) + self._pair_mask(exclude)
+            hidden = pattern(hidden) + self._pair_mask(exclude)
         elif exclude is not None:
             allowed = ~self._item_mask(exclude) & (True if allowed is None else allowed)
         spread = self._with_titles(self._spread(interval)) if titles else self._spread(interval)

@@ -18,7 +18,7 @@ from probrec.data.interactions import LARGEST_VALUE, Interactions
 from probrec.data.reading import read
 from probrec.data.vocabulary import Vocabulary
 from probrec.errors import InputError
-from probrec.inference.histories import Histories
+from probrec.inference.histories import Histories, as_matrix
 
 SOMEONE = Vocabulary(["new"], "user")
 
@@ -56,11 +56,9 @@ class Newcomers(FitFields):
             if not (known := items >= 0).any():
                 self.items.cast(rows.items.ids)
             values = np.minimum(pairs.data[known], self.training.bulk)
-            observed: Any = sp.csr_array(
-                (values, (pairs.row[known], items[known])), (len(users), len(self.items))
-            )
+            observed = sp.csr_array((values, (pairs.row[known], items[known])), (len(users), len(self.items)))
         else:
-            users, observed = SOMEONE, self._one_history(history)
+            users, observed = SOMEONE, as_matrix(self._one_history(history), len(self.items))
         scorer, posterior = self._fold(observed, True)
         return replace(self, users=users, observed=observed, scorer=scorer, posterior=posterior)
 

@@ -111,7 +111,8 @@ class Updating(Newcomers, ReadingText):
             places = with_data(old, np.arange(1, old.nnz + 1)).maximum(
                 with_data(added, np.arange(added.nnz) + old.nnz + 1)
             )
-            return with_data(places, np.append(old.data, added.data)[places.data - 1]), added
+            merged = with_data(places, np.append(old.data, added.data)[places.data - 1])
+            return merged, (merged - old).maximum(0) if self.structure else added  # there, values are counts
         merged = old + added
         limit = self.training.bulk
         if merged.data.max() <= limit:

@@ -48,9 +48,7 @@ class Interactions:
     context: pd.DataFrame | None = None  # rows × dimensions
     features: Labels | None = None  # of the items
     attributes: Labels | None = None  # of the users
-    reading: dict[str, Any] = field(
-        default_factory=dict
-    )  # how to read more rows: options of `read`, and "binary"
+    reading: dict[str, Any] = field(default_factory=dict)  # the options of `read`, and "binary"
 
     def __post_init__(self) -> None:
         check_choice("feedback", self.feedback, FEEDBACK)

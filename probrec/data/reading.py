@@ -170,7 +170,16 @@ def _numbers(table: Table, decimal: str | None) -> np.ndarray:
         return column.to_numpy(np.float64, na_value=np.nan)
     distinct = column.astype("category").array  # few distinct values, so the careful work is cheap
     codes, cells = distinct.codes, distinct.categories
-    text = pd.Series(cells.astype(str)).str.normalize("NFKC").str.strip().str.replace("−", "-")
+    is_number = np.array(
+        [isinstance(cell, int | float) for cell in cells], bool
+    )  # as a workbook may mix them
+    text = (
+        pd.Series(cells.astype(str))
+        .mask(is_number, "")
+        .str.normalize("NFKC")
+        .str.strip()
+        .str.replace("−", "-")
+    )
 
     def refuse(bad: pd.Series, problem: str) -> None:
         if bad.any() and (rows := column.isin(cells[bad.to_numpy()])).any():
@@ -185,6 +194,8 @@ def _numbers(table: Table, decimal: str | None) -> np.ndarray:
         refuse(text.str.contains(grouping[1], regex=False), f"does not fit the decimal mark {decimal!r}")
     numbers = pd.to_numeric(text.str.replace(",", "."), errors="coerce")
     refuse(numbers.isna() & ~text.str.lower().isin(["", "nan", "na", "n/a", "null"]), "is not a number")
+    numbers = numbers.astype(float)
+    numbers[is_number] = cells[is_number].astype(float)
     return np.append(numbers.clip(-1e30, 1e30).where(np.isfinite(numbers)), np.nan).astype(np.float32)[codes]
 
 

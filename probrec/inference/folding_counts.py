@@ -1,6 +1,6 @@
 """New users and new rows for the Poisson and topic models, with all else held as it is."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,8 @@ import scipy.sparse as sp
 from probrec.inference.histories import padded
 from probrec.inference.lda import topic_sites, user_topic_sites
 from probrec.inference.posterior import Dirichlet, Gamma, Posterior
-from probrec.models import HPF
-from probrec.sparse.similarity import entry_rows, map_blocks
+from probrec.models import HPF, PFEP
+from probrec.sparse.similarity import map_blocks, row_blocks
 
 _FOLDING_STEPS = 6
 _ABSORBING_STEPS = 3
@@ -55,34 +55,41 @@ class CountFolder:
             shapes[:, rows] = shape[:, :, 0]
         return shapes
 
-    def _shares(self, user_shapes: np.ndarray, item_shapes: np.ndarray, rates: Any, new: sp.csr_array) -> Any:
-        """Each user's and each item's part of the new counts, by factor. The old counts keep theirs."""
-        users, ones = entry_rows(new), np.ones(new.nnz, np.float32)
-        by_user, by_item = (
-            sp.csr_array((ones, (x, np.arange(new.nnz))), (size, new.nnz))
-            for x, size in zip((users, new.indices), new.shape, strict=True)
-        )
 
-        def of_chain(chain: int) -> tuple[np.ndarray, np.ndarray]:
-            theta, beta = user_shapes[chain][users], item_shapes[chain][new.indices]
-            scale = (
-                np.broadcast_to(rates[0][chain], user_shapes.shape[1:])[users]
-                * np.broadcast_to(rates[1][chain], item_shapes.shape[1:])[new.indices]
-            )
-            shares = theta * beta / scale
-            gains: Any = None
-            for step in range(_ABSORBING_STEPS):
-                if step:  # each entry now sees the other new entries of its user and its item
-                    shares = (
-                        (theta + np.maximum(gains[0][users] - shares, 0))
-                        * (beta + np.maximum(gains[1][new.indices] - shares, 0))
-                        / scale
-                    )
-                shares *= (new.data / (shares @ np.ones(shares.shape[1], np.float32) + _TINY))[:, None]
-                gains = by_user @ shares, by_item @ shares
-            return gains
+def _share_out(new: sp.csr_array, shapes: tuple[np.ndarray, np.ndarray], rates: tuple[Any, Any]) -> None:
+    """Add the new counts to their users' and items' shapes, by factor. The old counts keep their shares."""
+    pairs, (chains, _, factors) = new.tocoo(), shapes[0].shape
 
-        return map(np.stack, zip(*map_blocks(of_chain, range(len(user_shapes))), strict=True))
+    def add(entries: np.ndarray, chain: int) -> None:
+        sides = [
+            _Side(x[entries], shape[chain], rate[chain])
+            for x, shape, rate in zip(pairs.coords, shapes, rates, strict=True)
+        ]
+        scale, shares = 1 / (sides[0].rates * sides[1].rates), None
+        for _ in range(_ABSORBING_STEPS):
+            shares = sides[0].shapes_beside(shares) * sides[1].shapes_beside(shares) * scale
+            shares *= (pairs.data[entries] / (shares @ np.ones(factors, np.float32) + _TINY))[:, None]
+        for side, shape in zip(sides, shapes, strict=True):
+            shape[chain, side.rows] += side.sums @ shares
+
+    for entries in row_blocks(np.arange(new.nnz), factors):
+        map_blocks(partial(add, entries), range(chains))
+
+
+class _Side:
+    """The user, or the item, of each of some new entries."""
+
+    def __init__(self, owners: np.ndarray, shapes: np.ndarray, rates: np.ndarray) -> None:
+        self.rows, self._places = np.unique(owners, return_inverse=True)
+        entries = np.ones(len(owners), np.float32), (self._places, np.arange(len(owners)))
+        self.sums = sp.csr_array(entries, (len(self.rows), len(owners)))
+        self._shapes, self.rates = shapes[owners], np.broadcast_to(rates, shapes.shape)[owners]
+
+    def shapes_beside(self, shares: np.ndarray | None) -> np.ndarray:
+        """With the shares of the owner's other new entries."""
+        if shares is None:
+            return self._shapes
+        return self._shapes + np.maximum((self.sums @ shares)[self._places] - shares, 0)
 
 
 class GammaFolder(CountFolder):
@@ -121,30 +128,25 @@ class GammaFolder(CountFolder):
     def absorb(self, old: sp.csr_array, merged: sp.csr_array, new: sp.csr_array) -> Posterior:
         """The matrices have the larger shape."""
         theta, beta = (self.posterior[f"{side}_factors"] for side in ("user", "item"))
-        is_cold = (np.bincount(old.indices, minlength=old.shape[1]) == 0)[:, None]
+        (n_users, n_items), item_shape = merged.shape, getattr(self.model, "item_shape", None)
         users, user_rates = (
-            _grown(theta.concentration, old.shape[0], self.prior_shape),
-            _grown(theta.rate, old.shape[0]),
+            _grown(theta.concentration, n_users, self.prior_shape),
+            _grown(theta.rate, n_users),
         )
-        items, item_rates = (
-            _grown(beta.concentration, old.shape[1], getattr(self.model, "item_shape", None)),
-            _grown(beta.rate, old.shape[1]),
-        )
-        user_gains, item_gains = self._shares(users, items, (user_rates, item_rates), new)
-        users += user_gains
+        items, item_rates = _grown(beta.concentration, n_items, item_shape), _grown(beta.rate, n_items)
+        _share_out(new, (users, items), (user_rates, item_rates))
         sites = self.user_sites(users, self.rates(users))
         if getattr(self.model, "prior", "gamma") != "gamma" or "item_topics" in self.posterior:
             return self.posterior | sites  # their items are points, which a few counts hardly move
-        exposure, items = sites["user_factors"].mean.sum(1, keepdims=True), items + item_gains
+        exposure = sites["user_factors"].mean.sum(1, keepdims=True)
         row_rate: Any = np.float32(self.model.mean_item_rate)
         if "item_rate" in self.posterior:
-            sites["item_rate"] = self._row_rate(
-                "item", items / (exposure + _grown(self.posterior["item_rate"].mean, old.shape[1])[..., None])
-            )
+            before = _grown(self.posterior["item_rate"].mean, n_items)[..., None]
+            sites["item_rate"] = self._row_rate("item", items / (exposure + before))
             row_rate = sites["item_rate"].mean[..., None]
         rates = exposure + row_rate + np.zeros_like(items)
-        if hasattr(self.model, "encoder"):  # an item with no rows keeps the level that its text gave it
-            rates = np.where(is_cold & (item_gains.sum(2, keepdims=True) == 0), item_rates, rates)
+        if isinstance(self.model, PFEP):  # an item with no rows keeps the level that its text gave it
+            rates = np.where(merged.sum(axis=0)[:, None] == 0, item_rates, rates)
         return self.posterior | sites | {"item_factors": Gamma(items, rates)}
 
 
@@ -170,10 +172,8 @@ class TopicFolder(CountFolder):
     def absorb(self, old: sp.csr_array, merged: sp.csr_array, new: sp.csr_array) -> Posterior:
         users = _grown(self.posterior["user_topics"].concentration, old.shape[0], self.prior_shape)
         items = _grown(self.posterior["topics"].concentration.mT, old.shape[1], self.model.eta)
-        user_gains, item_gains = self._shares(
-            users, items, (np.ones(len(users), np.float32), items.sum(1)), new
-        )
-        return self.user_sites(users + user_gains, None) | topic_sites(items + item_gains, False)
+        _share_out(new, (users, items), (np.ones(len(users), np.float32), items.sum(1)))
+        return self.user_sites(users, None) | topic_sites(items, False)
 
 
 def _grown(array: np.ndarray, rows: int, value: Any = None) -> np.ndarray:

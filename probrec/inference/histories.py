@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from probrec.sparse.similarity import cost_blocks
 
@@ -16,6 +17,10 @@ class Histories(NamedTuple):
     indptr: np.ndarray
     indices: np.ndarray
     data: np.ndarray
+
+
+def as_matrix(values: Any, n_items: int) -> sp.csr_array:
+    return sp.csr_array((values.data, values.indices, values.indptr), (len(values.indptr) - 1, n_items))
 
 
 def padded(values: Any, width: int) -> Iterator[tuple[Any, np.ndarray, np.ndarray, np.ndarray]]:

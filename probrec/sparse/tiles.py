@@ -75,10 +75,12 @@ def tile_width(entries: int, rows: int) -> int:
 def _stack_panels(matrix: sp.csr_array, transposed: sp.csr_array) -> sp.csr_array:
     """Ranges of columns, one below the other, so that a pass gathers from what fits in the cache.
 
-    Each range cuts every row, so rows must be long enough to pay for the padding.
+    Each range cuts every row, so rows must be long enough to pay for the padding. Far beyond the cache,
+    half that length does.
     """
     n_rows, n_columns = matrix.shape
     panels = min(n_columns // _COLUMNS_A_PANEL, matrix.nnz // (2 * _WIDE * n_rows))
+    panels = max(panels, min(n_columns // (3 * _COLUMNS_A_PANEL), matrix.nnz // (_WIDE * n_rows)))
     if panels < 2:
         return matrix
     parts = []
