@@ -103,9 +103,11 @@ def test_a_three_by_three_model_grows_to_four_by_four():
 
 
 def test_ease_with_few_users_folds_in_exactly(small):
-    fit = pr.fit(EASE(3.0), small)
+    fit, users = pr.fit(EASE(3.0), small), np.unique(small.user_index)
     pd.testing.assert_frame_equal(
-        fit.recommend(history=small, include_seen=True, n=1), fit.recommend(include_seen=True, n=1), atol=1e-4
+        fit.recommend(history=small, include_seen=True, n=1),
+        fit.recommend(users, include_seen=True, n=1),
+        atol=1e-4,
     )
 
 

@@ -56,7 +56,9 @@ class Newcomers(FitFields):
             if not (known := items >= 0).any():
                 self.items.cast(rows.items.ids)
             values = np.minimum(pairs.data[known], self.training.bulk)
+            listed = np.flatnonzero(np.bincount(rows.user_index))  # a part of a split keeps ids that it lacks
             observed = sp.csr_array((values, (pairs.row[known], items[known])), (len(users), len(self.items)))
+            users, observed = Vocabulary(users.ids[listed], "user", True), observed[listed]
         else:
             users, observed = SOMEONE, as_matrix(self._one_history(history), len(self.items))
         scorer, posterior = self._fold(observed, True)
