@@ -19,6 +19,11 @@ def pytest_configure(config):
         config.add_cleanup(folder.cleanup)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = os.environ["PROBREC_CACHE"] = folder.name
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+        # The tests' time goes to compiling, and each worker has a core to itself.
+        os.environ["XLA_FLAGS"] = (
+            f"--xla_backend_optimization_level=1 {os.environ.get('XLA_FLAGS', '')}".strip()
+        )
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 
 @pytest.fixture(scope="session")

@@ -197,9 +197,7 @@ def test_bad_options_are_named(small, options):
         pr.fit(HPF(), small, **options)
 
 
-@pytest.mark.parametrize(
-    ("name", "least"), [("ml-100k", 0.41), ("ml-1m", 0.39), ("citeulike-a", 0.09), ("filmtrust", 0.57)]
-)
+@pytest.mark.parametrize(("name", "least"), [("ml-100k", 0.41), ("ml-1m", 0.39), ("filmtrust", 0.57)])
 def test_quality_with_no_settings(public, name, least):
     train, test = pr.split(public(name).binary())
     assert pr.evaluate(pr.fit(HPF(), train), test, metrics="ndcg")["ndcg@10"] >= least

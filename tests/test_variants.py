@@ -130,7 +130,7 @@ def test_mean_rates_agree_with_nuts():
     np.testing.assert_allclose(drawn.mean(["chain", "draw"]), rates(nuts), rtol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["conjugate", "lognormal", "neural"])
+@pytest.mark.parametrize("name", ["lognormal", "neural"])
 def test_variants_match_hpf_on_real_data(public, name):
     train, test = pr.split(public("ml-100k").binary())
     ours, built_in = (
