@@ -115,6 +115,7 @@ def test_histories_that_cannot_be_served_say_why():
     for name, history, cause in (
         ("bpr", ["i1"], "cannot serve a new user"),
         ("hpf", ["x"], "Unknown item id 'x'"),
+        ("hpf", [["i1"], ["i2"]], "not lists of them"),
         ("mf", ["i1"], "needs the ratings"),
         ("hpf", {"i1": -1}, "not negative"),
     ):

@@ -77,7 +77,7 @@ class Newcomers(FitFields):
             items = self.items.indices(history)
             has_repeats = len(set(items.tolist())) < len(items)
             items, values = (
-                np.unique(items, return_counts=True) if has_repeats else (items, np.ones(len(items)))
+                np.unique(items, return_counts=True) if has_repeats else (items, np.ones(len(items), "f"))
             )
             if self.training.feedback == "ratings":
                 if getattr(self.model, "predicts_ratings", False) and len(items):
@@ -86,7 +86,7 @@ class Newcomers(FitFields):
                     )
                 values = np.full(len(items), self._typical_rating)
         return Histories(
-            np.array([0, len(items)]), items, np.minimum(values, self.training.bulk).astype(np.float32)
+            np.array([0, len(items)]), items, np.minimum(values, self.training.bulk, dtype=np.float32)
         )
 
     @cached_property

@@ -46,6 +46,8 @@ class Vocabulary:
             with suppress(KeyError, TypeError):
                 return np.fromiter(map(self._places.__getitem__, few), np.intp, len(few))
         wanted = as_index(ids)
+        if wanted.dtype == object and not all(map(pd.api.types.is_hashable, wanted)):
+            raise InputError(f"Expected {self.role} ids, and not lists of them.")
         found = self.ids.get_indexer(wanted)
         if (found < 0).any():
             raise InputError(self._describe_unknown(wanted[found < 0].unique()))
@@ -65,9 +67,7 @@ class Vocabulary:
             return self.ids.values.take(rows)
         if len(rows) > _FEW:
             return self.ids.array.take(rows)
-        return pd.arrays.ArrowStringArray(
-            pa.chunked_array([pa.array(self._objects[rows], _TEXT)]), dtype=self.ids.dtype
-        )
+        return pd.arrays.ArrowStringArray(pa.array(self._objects[rows], _TEXT), dtype=self.ids.dtype)
 
     @cached_property
     def _objects(self) -> np.ndarray:

@@ -12,7 +12,7 @@ from probrec.inference.posterior import Dirichlet, Gamma, Posterior
 from probrec.models import HPF, PFEP
 from probrec.sparse.similarity import map_blocks, row_blocks
 
-_FOLDING_STEPS = 6
+_FOLDING_STEPS = 5
 _ABSORBING_STEPS = 3
 _TINY = np.float32(1e-30)
 
@@ -105,6 +105,8 @@ class GammaFolder(CountFolder):
         self._usual_rates = self._exposure + np.float32(model.mean_user_rate)
         if "user_rate" in posterior:
             self._usual_rates = self._exposure + posterior["user_rate"].mean.mean(1)[:, None, None]
+            self._user_rate_shape = posterior["user_rate"].concentration[0, 0]
+            self._user_rate_rate = np.float32(self._rate_shape / model.mean_user_rate)
 
     @cached_property
     def weights(self) -> np.ndarray:  # type: ignore[override]
@@ -113,7 +115,8 @@ class GammaFolder(CountFolder):
     def rates(self, shapes: np.ndarray) -> Any:
         if "user_rate" not in self.posterior:
             return self._usual_rates
-        return self._exposure + self._row_rate("user", shapes / self._usual_rates).mean[..., None]
+        totals = (shapes / self._usual_rates).sum(2, keepdims=True)
+        return self._exposure + self._user_rate_shape / (self._user_rate_rate + totals)
 
     def _row_rate(self, side: str, means: np.ndarray) -> Gamma:
         rate = np.float32(self._rate_shape / getattr(self.model, f"mean_{side}_rate")) + means.sum(2)

@@ -37,16 +37,16 @@ class Ridge:
         )
 
     def solve(self, values: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Each row, and its standard deviations given its other entries."""
+        """Each row, and the precision of each of its entries given the others."""
         width = self.other.shape[1]
         means, precisions = np.empty((2, len(values.indptr) - 1, width), np.float32)
         for rows, columns, numbers, is_entry in padded(values, width * 4):
             curvature, pull, _ = self.equations(columns, numbers, is_entry)
             precisions[rows] = curvature.diagonal(0, 1, 2)
-            means[rows] = [
-                sposv(a.T, b, overwrite_a=True)[1] for a, b in zip(curvature, pull, strict=True)
-            ] or 0
-        return means, precisions**-0.5
+            for row in range(len(pull)):
+                pull[row] = sposv(curvature[row].T, pull[row], overwrite_a=True)[1]
+            means[rows] = pull
+        return means, precisions
 
     def contributions(self, columns: np.ndarray, values: np.ndarray, target: int) -> np.ndarray:
         """What each entry of one row adds to its score of `target`."""
@@ -114,13 +114,13 @@ class RidgeFolder:
         return np.concatenate([getattr(posterior[f"{side}_{kind}"], field) for kind in self._kinds], axis=2)
 
     def _solved(self, side: str, ridges: list[Ridge], values: Any) -> Posterior:
-        means, scales = map(np.array, zip(*(ridge.solve(values) for ridge in ridges), strict=True))
+        means, precisions = map(np.array, zip(*(ridge.solve(values) for ridge in ridges), strict=True))
         columns = {"factors": slice(means.shape[2] - ("bias" in self._kinds)), "bias": slice(-1, None)}
         is_point = "noise_precision" not in self.posterior
         return {
             f"{side}_{kind}": Point(means[..., columns[kind]])
             if is_point
-            else Normal(means[..., columns[kind]], scales[..., columns[kind]])
+            else Normal(means[..., columns[kind]], precisions[..., columns[kind]] ** -0.5)
             for kind in self._kinds
         }
 
