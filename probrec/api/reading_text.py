@@ -56,7 +56,10 @@ class ReadingText(FitFields):
             posterior = with_new_items(
                 self.model, self.posterior, self.structure, self.text, self.item_totals, new
             )
-        counts = {"items added": is_new.sum(), "already known and left as they were": (~is_new).sum()}
+        counts: dict[str, Any] = {
+            "items added": is_new.sum(),
+            "already known and left as they were": (~is_new).sum(),
+        }
         notes = [*self.training.notes, ", ".join([*tally(counts), *notes, *new.notes])]
         old_titles = [""] * len(self.items) if self.titles is None else self.titles.tolist()
         observed = self.observed.data, self.observed.indices, self.observed.indptr

@@ -86,7 +86,7 @@ def _by_conditions(data: Interactions, by: str) -> Parts:
     ignored = [] if by == "all" else [name for name in data.context if name != by]
     codes, patterns = situations(data.context.assign(**dict.fromkeys(ignored, ANY)))
     keys, parts = np.unique(data.item_index.astype(np.int64) * len(patterns) + codes, return_inverse=True)
-    return patterns, parts, *np.divmod(keys, len(patterns))
+    return patterns, parts, keys // len(patterns), keys % len(patterns)
 
 
 def _by_test(data: Interactions, side: str) -> Parts:

@@ -122,7 +122,7 @@ def user_aucs(scorer: Scorer, held_out: HeldOut) -> tuple[list[int], list[float]
         negative = ~(positive | held_out.hidden[chunk].toarray())
         negative &= True if held_out.allowed is None else held_out.allowed
         for row in np.flatnonzero(negative.any(axis=1)):
-            scored.append(chunk[row])
+            scored.append(int(chunk[row]))
             values.append(metrics.auc(scores[row][positive[row]], scores[row][negative[row]]))
     return scored, values
 
