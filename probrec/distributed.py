@@ -9,7 +9,7 @@ _SECONDS_OF_SILENCE = 30
 
 
 def join(coordinator: str, processes: int, process_id: int) -> None:
-    """Call it before any other use of JAX.
+    """Call it before any other use of JAX. It turns off JAX's compilation cache.
 
     Args:
         coordinator: HOST:PORT of process 0, which listens there alone. The traffic is not encrypted.
@@ -20,6 +20,8 @@ def join(coordinator: str, processes: int, process_id: int) -> None:
         raise InputError(
             "Give the coordinator as HOST:PORT, and a process id from 0 to one below their number."
         )
+    # Only process 0 fills that cache, and a run that finds it filled can hang in its first exchange.
+    jax.config.update("jax_enable_compilation_cache", False)
     jax.distributed.initialize(
         coordinator,
         processes,

@@ -32,7 +32,9 @@ def test_path_sums_equal_an_enumeration(length, damping):
 @pytest.mark.parametrize(("model", "length"), [(GraphUser, 6), (GraphItem, 8), (GraphWalk, 7)])
 def test_the_thesis_rule_ends_on_a_disconnected_graph(model, length):
     chain = np.eye(4, 5) + np.eye(4, 5, 1)
-    fit = pr.fit(model(rule="thesis"), pr.Interactions.from_sparse(sp.block_diag([chain, [[2.0]]])))
+    fit = pr.fit(
+        model(rule="thesis"), pr.Interactions.from_sparse(sp.block_diag([sp.coo_array(chain), [[2.0]]]))
+    )
     assert fit.training.settings["length"] == length
     assert (fit.recommend(4)["score"] == 0).all()
 
