@@ -16,7 +16,7 @@ from probrec.errors import InputError, check_count
 from probrec.inference.folding_ridge import RidgeFolder
 from probrec.models import EASE, GraphItem, ItemKNN
 from probrec.serving.host_scorers import ProductScorer
-from probrec.serving.ranking import score_block, top_lists
+from probrec.serving.ranking import top_lists
 from probrec.serving.scorers import FactorScorer, Scorer
 from probrec.sparse.similarity import as_ones
 
@@ -42,7 +42,7 @@ class Explaining(Listing):
     def explain(self, user: Any, item: Any) -> Explanation:
         """What each factor, and each of the user's training items, adds to the score of their list."""
         (row,), (column,) = self.users.indices([user]), self.items.indices([item])
-        score, history = float(score_block(self.scorer, np.array([row]))[0, column]), self.observed[[row]]
+        score, history = float(self.scorer.scores(np.array([row]))[0, column]), self.observed[[row]]
         factors, items = None, None
         if isinstance(self.scorer, FactorScorer):
             parts = pd.Series(

@@ -11,7 +11,7 @@ from probrec.data.interactions import Interactions
 from probrec.data.vocabulary import Vocabulary
 from probrec.errors import InputError
 from probrec.evaluation import metrics
-from probrec.serving.ranking import pattern, score_block, top_lists
+from probrec.serving.ranking import pattern, top_lists
 from probrec.serving.scorers import FactorScorer, Scorer
 from probrec.sparse.similarity import row_blocks
 
@@ -117,7 +117,7 @@ def user_aucs(scorer: Scorer, held_out: HeldOut) -> tuple[list[int], list[float]
     scored, values = [], []
     for start in range(0, len(users), block):
         chunk = users[start : start + block]
-        scores = score_block(scorer, chunk)
+        scores = scorer.scores(chunk)
         positive = held_out.findable[chunk].toarray()
         negative = ~(positive | held_out.hidden[chunk].toarray())
         negative &= True if held_out.allowed is None else held_out.allowed
@@ -139,9 +139,7 @@ def matrix_errors(scorer: Any, held_out: HeldOut, power: int) -> tuple[np.ndarra
     """Each user's mean error on their 0/1 row of training and test items. Scores are clipped to it."""
     used, errors = held_out.hidden + held_out.findable, []
     for users in row_blocks(everyone := np.arange(scorer.shape[0]), scorer.shape[1]):
-        errors.append(
-            (np.abs(score_block(scorer, users).clip(0, 1) - used[users].toarray()) ** power).mean(1)
-        )
+        errors.append((np.abs(scorer.scores(users).clip(0, 1) - used[users].toarray()) ** power).mean(1))
     return everyone, np.concatenate(errors)
 
 

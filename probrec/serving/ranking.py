@@ -218,7 +218,3 @@ def _maxima(x: jax.Array) -> jax.Array:
         return bits ^ ((bits >> 31) & 0x7FFFFFFF)
 
     return flip_negatives(flip_negatives(x.view(jnp.int32)).max(-1)).view(jnp.float32)
-
-
-def score_block(scorer: Scorer, users: np.ndarray) -> np.ndarray:
-    return np.asarray(scorer.scores(users))

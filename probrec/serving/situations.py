@@ -11,7 +11,6 @@ from probrec.data.columns import plain
 from probrec.data.context import conditions
 from probrec.errors import InputError, check_choice
 from probrec.serving.host_scorers import HostScorer
-from probrec.serving.ranking import score_block
 
 ANY = ""  # in a pattern; no condition is blank
 
@@ -110,8 +109,8 @@ class SituationScorer(HostScorer):
         return len(self.users), len(self.items)
 
     def scores(self, users: np.ndarray) -> np.ndarray:
-        is_split, plain = self.items >= 0, score_block(self.plain, users)
-        split = score_block(self.split, self.users[users])[:, self.items]
+        is_split, plain = self.items >= 0, self.plain.scores(users)
+        split = self.split.scores(self.users[users])[:, self.items]
         if getattr(self.plain, "bounds", None) is not None:
             return self._blended(np.where(is_split, split, plain), plain)
         # Scores that are not ratings have a scale of their own in each model.
