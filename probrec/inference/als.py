@@ -96,7 +96,8 @@ def improve(
     squares = gram(other)
     curvature = squares + precision * identity
     if confidence is None:  # the preconditioner is then that of a typical row
-        curvature = squares * (jnp.count_nonzero(tiles.values) / len(own) / len(other)) + precision * identity
+        density = jnp.count_nonzero(tiles.values).astype(own.dtype) / len(own) / len(other)
+        curvature = squares * density + precision * identity
     inverse = jax.scipy.linalg.cho_solve(
         (jax.lax.linalg.cholesky(curvature, symmetrize_input=False), True), identity
     )
@@ -124,6 +125,7 @@ def improve(
         turned = scaled + jnp.where(is_first, 0, new_size / (size + 1e-30)) * direction
         return rows + length * direction, uphill, turned, new_size, log_joint
 
-    start = own, jnp.zeros_like(own), own, jnp.ones((len(own), 1)), jnp.zeros(len(own))
+    sizes = jnp.ones((len(own), 1), own.dtype)
+    start = own, jnp.zeros_like(own), own, sizes, jnp.zeros(len(own), own.dtype)
     rows, *_, log_joint = jax.lax.fori_loop(0, steps + 1, step, start)
     return own + OVERSHOOT * (rows - own), column_sums(log_joint), jnp.trace(squares)

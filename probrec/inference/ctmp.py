@@ -97,7 +97,8 @@ def _advance(
             return walk, jnp.where(step == 0, logs, carried[1])
 
         start = walk if warm_start else ope.Walk.at(walk.shares)
-        walked, logs = jax.lax.fori_loop(0, ope_steps, walk_on, (start, jnp.zeros(words.shape[0])))
+        no_logs = jnp.zeros(words.shape[0], topics.dtype)
+        walked, logs = jax.lax.fori_loop(0, ope_steps, walk_on, (start, no_logs))
         elbo += column_sums(logs + (alpha - 1) * jnp.log(walk.shares).sum(1))
         elbo += WORD_SMOOTHING * column_sums(jnp.log(topics)).sum()
         if exact_topics:

@@ -141,7 +141,10 @@ def _update(
 ) -> tuple[jax.Array, Any, Any]:
     """The new rows, and by how much the old and the new ones change the ratings' sum of squares."""
     (squares, pulls), width = equations, len(side.rows)
-    shocks = jnp.zeros((_SCANS, 1, 1)) if key is None else jax.random.normal(key, (_SCANS, *side.rows.shape))
+    if key is None:
+        shocks = jnp.zeros((_SCANS, 1, 1), side.rows.dtype)
+    else:
+        shocks = jax.random.normal(key, (_SCANS, *side.rows.shape), side.rows.dtype)
 
     def update_column(step: jax.Array, x: jax.Array) -> jax.Array:
         k = step % width
@@ -162,14 +165,14 @@ def _update(
 def _with_hyperparameters(rows: jax.Array, side: Side, key: jax.Array) -> Side:
     (centre_key, precision_key), size = jax.random.split(key), rows.shape[1]
     sureness = 1 + size * side.precision
-    centre = side.precision * column_sums(rows.T) / sureness + jax.random.normal(
-        centre_key, sureness.shape
-    ) / jnp.sqrt(sureness)
+    shocks = jax.random.normal(centre_key, sureness.shape, sureness.dtype)
+    centre = side.precision * column_sums(rows.T) / sureness + shocks / jnp.sqrt(sureness)
     return Side(rows, centre, _precision(precision_key, size, column_sums((rows.T - centre) ** 2)))
 
 
 def _precision(key: jax.Array, count: Any, squares: jax.Array) -> jax.Array:
-    return QuickGamma(1 + count / 2, 1 + jnp.maximum(squares, 0) / 2, validate_args=False).sample(key)
+    posterior = QuickGamma(1 + count / 2, 1 + jnp.maximum(squares, 0) / 2, validate_args=False)
+    return posterior.sample(key).astype(squares.dtype)
 
 
 def _turned_to(mean: Draw, draw: Draw, factors: int) -> Draw:
@@ -180,7 +183,7 @@ def _turned_to(mean: Draw, draw: Draw, factors: int) -> Draw:
     overlap = sum(
         times(old.rows[:factors], new.rows[:factors].T) for old, new in zip(mean[:2], draw[:2], strict=True)
     )
-    left, _, right = jnp.linalg.svd(overlap + 1e-6 * jnp.eye(factors))
+    left, _, right = jnp.linalg.svd(overlap + 1e-6 * jnp.eye(factors, dtype=jnp.float32))
     users, items = (
         side._replace(rows=side.rows.at[:factors].set(times(times(left, right), side.rows[:factors])))
         for side in draw[:2]

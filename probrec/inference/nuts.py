@@ -8,7 +8,7 @@ from numpyro import handlers
 from numpyro.infer import MCMC, NUTS, init_to_median
 
 from probrec.errors import InputError
-from probrec.inference.posterior import Draws, Gamma, Point, Posterior
+from probrec.inference.posterior import Draws, Gamma, Point, Posterior, in_float32
 from probrec.inference.structure import Study
 from probrec.models.likelihoods import ARGUMENTS
 
@@ -46,4 +46,4 @@ def sample(study: Study, chains: int, draws: int, seed: int, progress: bool) -> 
     posterior |= {f"{study.likelihood}.{name}": Point(x) for name, x in parameters.items()}
     for name, x in zip(study.structure.factor_sites, factors, strict=True):
         posterior[name] = Gamma.matching(x, np.zeros_like(x))
-    return posterior
+    return in_float32(posterior)

@@ -29,17 +29,18 @@ class Walk(NamedTuple):
     @classmethod
     def at(cls, shares: jax.Array, tosses: int = 1) -> "Walk":
         """As if after so many tosses, which set the size of the next step."""
-        return cls(shares, jnp.full(len(shares), (tosses + 1) // 2, float), jnp.asarray(tosses, float))
+        heads = jnp.full(len(shares), (tosses + 1) // 2, shares.dtype)
+        return cls(shares, heads, jnp.asarray(tosses, shares.dtype))
 
 
 def step(walk: Walk, objective: Objective, key: jax.Array) -> tuple[Walk, jax.Array]:
     """Toward the vertex with the steepest slope. Also each item's Σ words × log(topics · π) before it."""
     shares, tosses = walk.shares, walk.tosses + 1
-    heads = walk.heads + jax.random.bernoulli(key, shape=walk.heads.shape)
+    heads = walk.heads + jax.random.bernoulli(key, jnp.float32(0.5), shape=walk.heads.shape)
     sums, logs = ratio_pass(objective.words.by_user, shares, objective.topics)
     slopes = heads[:, None] * (sums + (objective.alpha - 1) / shares)
     slopes += (tosses - heads)[:, None] * objective.precision * (objective.beta - shares)
     # A maximum and a comparison are vectorised, as argmax is not. Ties share the step.
     vertex = slopes == slopes.max(1, keepdims=True)
-    moved = shares + (vertex / vertex.sum(1, keepdims=True) - shares) / tosses
+    moved = shares + (vertex / vertex.sum(1, keepdims=True, dtype=shares.dtype) - shares) / tosses
     return Walk(jnp.maximum(moved, SMALLEST_SHARE), heads, tosses), logs

@@ -47,7 +47,7 @@ class _Ascent:
         sides = {site: site.partition("_")[0] for site in ("item_factors", *model.latent_sites)}
         self.structure = Structure("user_factors", "item_factors", sides)
         self._blank, self._apply = self.model.network_for(text)
-        self._problem = Problem(text, jnp.asarray(importance[:, None], float), float(model.ridge))
+        self._problem = Problem(text, jnp.asarray(importance[:, None], jnp.float32), float(model.ridge))
         self._inverses = None
         if model.network is None:
             self._inverses = _inverse_curvatures(self._problem, self._blank)
@@ -118,7 +118,8 @@ class GammaAscent(_Ascent):
     def _refitted(self, params: dict[str, Any], problem: Problem, inverses: Any) -> dict[str, Any]:
         network = Fitted(params[WEIGHTS_SITE], self._apply(params[WEIGHTS_SITE], problem.text))
         shapes = params[parameter("item_factors", "concentration")], self.model.item_shapes(network.outputs)
-        network = self._regress(network, _count_shares(*shapes), self._steps, problem, inverses)
+        target = _count_shares(*shapes).astype(network.outputs.dtype)
+        network = self._regress(network, target, self._steps, problem, inverses)
         return params | {WEIGHTS_SITE: network.weights}
 
     def _first_state(self, rng: np.random.Generator, network: Fitted) -> State:

@@ -175,8 +175,15 @@ def means(posterior: Posterior) -> dict[str, np.ndarray]:
 
 
 def join_chains(chains: Sequence[Posterior]) -> Posterior:
-    if len(chains) == 1:
-        return chains[0]
+    first, *others = map(in_float32, chains)
+    if not others:
+        return first
+    return {site: q.followed_by(*(chain[site] for chain in others), axis=0) for site, q in first.items()}
+
+
+def in_float32(posterior: Posterior) -> Posterior:
+    """As scorers and model files have it, also when 64-bit JAX has computed it."""
     return {
-        site: q.followed_by(*(chain[site] for chain in chains[1:]), axis=0) for site, q in chains[0].items()
+        site: type(q)(*(array.astype(np.float32, copy=False) for array in vars(q).values()))
+        for site, q in posterior.items()
     }

@@ -34,9 +34,8 @@ def inverse_curvatures(problem: Problem, weights: Weights) -> Weights:
         squared = replace(words.by_item, values=words.by_item.values**2)
         inverses["words"] = 1 / (product(squared, words.shape[1], importance) + ridge)
     if vectors is not None:
-        gram = jnp.matmul(vectors.T, importance * vectors, precision="highest") + ridge * jnp.eye(
-            vectors.shape[1]
-        )
+        identity = jnp.eye(vectors.shape[1], dtype=vectors.dtype)
+        gram = jnp.matmul(vectors.T, importance * vectors, precision="highest") + ridge * identity
         is_diagonal = weights["vectors"].ndim == 1
         inverses["vectors"] = 1 / jnp.diag(gram) if is_diagonal else jnp.linalg.pinv(gram, hermitian=True)
     return inverses
@@ -63,7 +62,11 @@ def conjugate_gradient(
         length = _dot(downhill, direction) / (curvature + 1e-30)
         return Fitted(_added(weights, length, direction), outputs + length * change), direction, size + 1e-30
 
-    start = fitted, jax.tree.map(jnp.zeros_like, fitted.weights), jnp.ones(target.shape[1])
+    start = (
+        fitted,
+        jax.tree.map(jnp.zeros_like, fitted.weights),
+        jnp.ones(target.shape[1], fitted.outputs.dtype),
+    )
     return jax.lax.fori_loop(0, steps, step, start)[0]
 
 

@@ -123,4 +123,4 @@ def _root_mean_square(q: dist.Distribution) -> jax.Array:
 
 
 def _one_chain(arrays: Any) -> Any:
-    return jax.tree.map(lambda x: np.asarray(x)[None], arrays)
+    return jax.tree.map(lambda x: np.asarray(x, np.float32)[None], arrays)

@@ -133,10 +133,11 @@ class VariantSVI:
 
     def _state_from(self, start: Posterior, weights: Values, seed: int) -> State:
         params = dict(weights)
+        dtype = jnp.result_type(float)  # that of the model's own arrays
         for name, site in self.study.guide.sites.items():
             vague = Gamma(*np.full((2, 1, *site.shape), 10.0)) if name in self.study.conjugate else None
             if (q := start.get(name, vague)) is not None:
-                params |= {parameter(name, role): x.astype(np.float32) for role, x in _roles(site, q).items()}
+                params |= {parameter(name, role): x.astype(dtype) for role, x in _roles(site, q).items()}
         held = [parameter(name, role) for name in self.study.conjugate for role in ("concentration", "mean")]
         held += self.held_weights
         conjugate, salt, svi = {name: params.pop(name) for name in held}, np.uint32(seed), None

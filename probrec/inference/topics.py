@@ -45,7 +45,7 @@ def better_topics(words: SparseCounts, shares: jax.Array, topics: jax.Array) -> 
 @jit
 def read_texts(words: SparseCounts, topics: jax.Array) -> jax.Array:
     """The shares of texts under fixed topics."""
-    even = _shares_from(jnp.zeros((words.shape[0], topics.shape[1])))
+    even = _shares_from(jnp.zeros((words.shape[0], topics.shape[1]), topics.dtype))
     return jax.lax.fori_loop(0, _SWEEPS, lambda _, shares: _better_shares(words, shares, topics), even)
 
 

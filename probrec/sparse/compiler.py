@@ -72,7 +72,8 @@ def padded_rows(x: jax.Array, multiple: int) -> jax.Array:
 
 def _in_two_stages(x: jax.Array) -> jax.Array:
     padded = padded_rows(x, _TERMS_A_BLOCK)
-    partial = jnp.matmul(jnp.ones(_TERMS_A_BLOCK), padded.reshape(_TERMS_A_BLOCK, -1), precision="highest")
+    ones = jnp.ones(_TERMS_A_BLOCK, jnp.result_type(x, jnp.float32))
+    partial = jnp.matmul(ones, padded.reshape(_TERMS_A_BLOCK, -1), precision="highest")
     return partial.reshape(-1, *x.shape[1:]).sum(0)
 
 

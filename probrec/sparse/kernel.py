@@ -78,7 +78,8 @@ def _local_pass(
     tiles: Tiles, own: jax.Array, other: jax.Array, term: Any, width: int, first_row: Any, first_column: Any
 ) -> tuple[jax.Array, jax.Array]:
     factors = own.shape[1]
-    own, other = (_pad_factors(x, max(len(own), len(other))) for x in (own, other))
+    dtype = jnp.result_type(own, other)  # float32, unless 64-bit JAX gives wider factors
+    own, other = (_pad_factors(x.astype(dtype), max(len(own), len(other))) for x in (own, other))
 
     def add_block(totals: tuple[jax.Array, jax.Array], block: Tiles) -> tuple[jax.Array, jax.Array]:
         rows, columns = (
@@ -91,9 +92,8 @@ def _local_pass(
         sums = sum(_take(other, columns[:, at]) * slopes[:, at, None] for at in range(slopes.shape[1]))
         return _add(totals[0], rows, sums), _add(totals[1], rows, terms)
 
-    sums, terms = tiles.scan(
-        add_block, (jnp.zeros_like(own), jnp.zeros((len(own), width or tiles.shape[-1])))
-    )
+    no_terms = jnp.zeros((len(own), width or tiles.shape[-1]), dtype)
+    sums, terms = tiles.scan(add_block, (jnp.zeros_like(own), no_terms))
     return sums[:, :factors], terms
 
 
@@ -111,7 +111,7 @@ def ratio_pass(
 
 def product(tiles: Tiles, n_rows: int, other: jax.Array) -> jax.Array:
     """The sparse matrix times a dense one."""
-    unused = jnp.zeros((n_rows, other.shape[1]))
+    unused = jnp.zeros((n_rows, other.shape[1]), other.dtype)
     return sparse_pass(tiles, unused, other, lambda values, _: (values, values))[0]
 
 
@@ -129,4 +129,4 @@ def _take(x: jax.Array, rows: jax.Array) -> jax.Array:
 
 
 def _add(x: jax.Array, rows: jax.Array, terms: jax.Array | int) -> jax.Array:
-    return x.at[rows].add(terms, mode="promise_in_bounds", wrap_negative_indices=False)
+    return x.at[rows].add(jnp.astype(terms, x.dtype), mode="promise_in_bounds", wrap_negative_indices=False)

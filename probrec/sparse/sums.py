@@ -33,7 +33,9 @@ def _backward(term: Term, saved: Any, weights: jax.Array) -> tuple[None, jax.Arr
     def scale(items: jax.Array, users: jax.Array) -> jax.Array:
         return jnp.take(weights, users, mode="clip") * counts.kept(users, items)
 
-    return None, weights[:, None] * by_user, sparse_pass(counts.by_item, beta, theta, term, scale)[0]
+    theta_slopes = weights[:, None] * by_user
+    beta_slopes = sparse_pass(counts.by_item, beta, theta, term, scale)[0]
+    return None, theta_slopes.astype(theta.dtype), beta_slopes.astype(beta.dtype)
 
 
 term_sums.defvjp(_forward, _backward)
@@ -62,7 +64,9 @@ def nonzero_sums(
     @jax.checkpoint
     def add_block(sums: jax.Array, block: Tiles) -> jax.Array:
         rates = jnp.maximum((beta[block.columns] * theta[block.rows][:, None]).sum(-1), SMALLEST_RATE)
-        terms = function(block.values, rates) * counts.kept(block.rows[:, None], block.columns)
+        terms = function(block.values.astype(rates.dtype), rates) * counts.kept(
+            block.rows[:, None], block.columns
+        )
         return sums.at[block.rows].add(jnp.where(block.values != 0, terms, 0).sum(1))
 
     if not isinstance(counts.by_user, Tiles):

@@ -29,7 +29,7 @@ class BiLSTM(nnx.Module):
             def read(old: Any, step: Any) -> tuple[Any, None]:
                 return jax.tree.map(lambda a, b: jnp.where(step[1], a, b), cell(old, step[0])[0], old), None
 
-            blank = jnp.zeros((len(tokens), _SIDE // 2))
+            blank = jnp.zeros((len(tokens), _SIDE // 2), steps.dtype)
             return jax.lax.scan(read, (blank, blank), (steps, is_token), reverse=reverse)[0][1]
 
         return jnp.hstack([last_state(self.forward, False), last_state(self.backward, True)])
@@ -69,7 +69,7 @@ class Autoencoder(nnx.Module):
         self.coder = Coder(len(inputs["popularity"]), width, side_width, reads_ratings)
 
     def item_side(self, inputs: Inputs) -> jax.Array:
-        parts = [jnp.zeros((len(inputs["popularity"]), 0))]
+        parts = [jnp.zeros((len(inputs["popularity"]), 0), jnp.float32)]
         if self.genres:
             parts.append(inputs["genres"] @ self.genres.embedding[...])
         if self.titles:
