@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from probrec.errors import NumericalError
 from probrec.inference.posterior import Posterior, join_chains
+from probrec.memory import refusing_out_of_memory
 
 MOST_STEPS = 2000
 _PATIENCE = 3
@@ -69,6 +70,7 @@ class Keeper(Protocol):
         """It may pass over some, but not the last."""
 
 
+@refusing_out_of_memory("The fit", "Use fewer factors, smaller batches or more devices.")
 def run_chains(
     engine: Engine,
     rngs: list[np.random.Generator],

@@ -10,11 +10,13 @@ from numpyro.infer import MCMC, NUTS, init_to_median
 from probrec.errors import InputError
 from probrec.inference.posterior import Draws, Gamma, Point, Posterior, in_float32
 from probrec.inference.structure import Study
+from probrec.memory import refusing_out_of_memory
 from probrec.models.likelihoods import ARGUMENTS
 
 MOST_UNKNOWNS = 20_000
 
 
+@refusing_out_of_memory("Sampling", "Use fewer chains or steps.")
 def sample(study: Study, chains: int, draws: int, seed: int, progress: bool) -> Posterior:
     """As many warm-up steps as draws. Each draw stands where a variational posterior has a chain."""
     unknowns = sum(int(np.prod(site.shape)) for site in study.guide.sites.values())
