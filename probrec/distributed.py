@@ -1,5 +1,7 @@
 """Fitting on several machines: each runs the same program, after `join`."""
 
+import os
+
 import jax
 
 from probrec.errors import InputError, check_count
@@ -9,7 +11,7 @@ _SECONDS_OF_SILENCE = 30
 
 
 def join(coordinator: str, processes: int, process_id: int) -> None:
-    """Call it before any other use of JAX. It turns off JAX's compilation cache.
+    """Call it before any other use of JAX. It turns off JAX's compilation cache and its preemption service.
 
     Args:
         coordinator: HOST:PORT of process 0, which listens there alone. The traffic is not encrypted.
@@ -22,13 +24,27 @@ def join(coordinator: str, processes: int, process_id: int) -> None:
         )
     # Only process 0 fills that cache, and a run that finds it filled can hang in its first exchange.
     jax.config.update("jax_enable_compilation_cache", False)
+    # That service takes over SIGTERM, and only notes it.
+    jax.config.update("jax_enable_preemption_service", False)
+    # Under Slurm or Open MPI, JAX gives each process one GPU. That suits only those that share a machine.
+    cluster_detection = None if processes > 1 and _shares_machine() else "deactivate"
     jax.distributed.initialize(
         coordinator,
         processes,
         process_id,
+        cluster_detection_method=cluster_detection,
         coordinator_bind_address=coordinator,
         heartbeat_timeout_seconds=_SECONDS_OF_SILENCE,
     )
+
+
+def _shares_machine() -> bool:
+    """Whether the launcher puts several processes on a machine."""
+    if "OMPI_COMM_WORLD_LOCAL_SIZE" in os.environ:
+        return int(os.environ["OMPI_COMM_WORLD_LOCAL_SIZE"]) > 1
+    tasks = int(os.environ.get("SLURM_NTASKS", "1"))
+    machines = int(os.environ.get("SLURM_STEP_NUM_NODES", "1"))
+    return tasks > machines
 
 
 def own_users(n_users: int) -> range:
