@@ -1,43 +1,46 @@
 """The entry point: run a command, and turn what can go wrong into a message."""
 
+import logging
 import os
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
 
+from probrec.cli.compilation_cache import keeping_compilations
 from probrec.cli.parser import build_parser
+from probrec.cli.signals import exit_now, stopping_on_signals
 from probrec.errors import InputError, NumericalError
-from probrec.files import cache_folder
-
-
-def _keep_compilations() -> None:
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder() / "compiled"))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+from probrec.memory import refusing_out_of_memory
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
-    if argv is None:  # this process is ours, so we may change JAX's settings
-        _keep_compilations()
-    status = _run(arguments)
+    status = _run_as_process(arguments) if argv is None else _run(arguments)
     if status and getattr(arguments, "coordinator", None):
-        sys.stderr.flush()
-        os._exit(status)  # at a usual exit JAX would wait for the other processes
+        exit_now(status)
     return status
+
+
+def _run_as_process(arguments: Namespace) -> int:
+    """The process is ours, so we may change its signals, its warnings and JAX's settings."""
+    logging.getLogger("matplotlib").setLevel(logging.ERROR)  # it warns if it cannot keep its cache of fonts
+    with stopping_on_signals(), keeping_compilations():
+        return _run(arguments)
 
 
 def _run(arguments: Namespace) -> int:
     try:
         from probrec.cli import commands
 
-        getattr(commands, arguments.command.replace("-", "_"))(arguments)
+        with refusing_out_of_memory("The command"):
+            getattr(commands, arguments.command.replace("-", "_"))(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # as in `probrec recommend … | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except KeyboardInterrupt:
         return 130
-    except (InputError, NumericalError, OSError, MemoryError) as error:
+    except (InputError, NumericalError, OSError) as error:
         names_file = isinstance(error, OSError) and error.filename
         message = (
             f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and names_file else error
