@@ -16,7 +16,7 @@ from probrec.text.lexicon import Bags, Lexicon
 from probrec.text.tokens import tokens
 from probrec.text.word_vectors import WordVectors
 
-VECTORS = b"red 1 0\nShoe 0 2\n. . . 5 5\nhat -1.5 1e0\nshoe 9 9\n"
+VECTORS = b"Red 1 0\nShoe 9 9\n. . . 5 5\nhat -1.5 1e0\nshoe 0 2\n"
 
 
 def shop_of(*titles):
