@@ -1,4 +1,4 @@
-"""The forward pass of BERT, RoBERTa and DistilBERT, from a checkpoint's own arrays."""
+"""The forward pass of BERT, RoBERTa, DistilBERT and MPNet, from a checkpoint's own arrays."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -8,14 +8,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from probrec.errors import InputError
-
 # (token ids, mask), each texts × places → texts × places × width
 Transformer = Callable[[np.ndarray, np.ndarray], Any]
 
-_FIRST_POSITION = {"bert": 0, "distilbert": 0, "roberta": 2, "xlm-roberta": 2, "camembert": 2}
+_FIRST_POSITION = {"bert": 0, "distilbert": 0, "roberta": 2, "xlm-roberta": 2, "camembert": 2, "mpnet": 2}
+MODEL_TYPES = tuple(_FIRST_POSITION)
+_EXACT_DISTANCES, _BUCKETS_A_SIDE = 8, 16  # in MPNet
 _OTHER_NAMES = {
-    r"^(bert|distilbert|roberta)\.": "",
+    r"^(bert|distilbert|roberta|mpnet)\.": "",
     r"\.gamma$": ".weight",
     r"\.beta$": ".bias",
     r"^transformer\.": "encoder.",
@@ -27,21 +27,31 @@ _OTHER_NAMES = {
     r"ffn\.lin1": "intermediate.dense",
     r"ffn\.lin2": "output.dense",
     r"output_layer_norm": "output.LayerNorm",
+    r"attn\.q\.": "self.query.",
+    r"attn\.k\.": "self.key.",
+    r"attn\.v\.": "self.value.",
+    r"attn\.o\.": "output.dense.",
+    r"attention\.LayerNorm": "attention.output.LayerNorm",
 }
 
 
+def can_run(config: Mapping[str, Any]) -> bool:
+    return (
+        config.get("model_type") in MODEL_TYPES
+        and config.get("hidden_act", config.get("activation")) == "gelu"
+        and config.get("position_embedding_type", "absolute") == "absolute"
+    )
+
+
+def count_positions(config: Mapping[str, Any]) -> int | None:
+    """The most tokens that the model can read, if its config says."""
+    rows = config.get("max_position_embeddings")
+    return rows and rows - _FIRST_POSITION.get(config.get("model_type", ""), 0)
+
+
 def from_checkpoint(config: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Transformer:
-    kind = config.get("model_type")
-    usual = config.get("hidden_act", config.get("activation")) == "gelu"
-    if (
-        kind not in _FIRST_POSITION
-        or not usual
-        or config.get("position_embedding_type", "absolute") != "absolute"
-    ):
-        raise InputError(
-            f"From safetensors, only plain {', '.join(_FIRST_POSITION)} models are read, not this {kind!r} "
-            "one. Use an ONNX export of it."
-        )
+    """For a config that `can_run`."""
+    kind = config["model_type"]
     weights = {}
     for name, array in arrays.items():
         for pattern, usual_name in _OTHER_NAMES.items():
@@ -66,14 +76,25 @@ def from_checkpoint(config: Mapping[str, Any], arrays: Mapping[str, np.ndarray])
         config.get("layer_norm_eps", 1e-12),
     )
     first_norm = {name: x for name, x in weights.items() if name.startswith("embeddings.LayerNorm")}
+    bias_table = weights.get("encoder.relative_attention_bias.weight")  # heads × buckets
 
     def run(ids: np.ndarray, mask: np.ndarray) -> jax.Array:
         x = _normalise(words[ids] + places[: ids.shape[1]], first_norm, "embeddings", epsilon)
+        bias = None if bias_table is None else bias_table[:, _distance_buckets(ids.shape[1])]
         for layer in layers:
-            x = _layer(x, mask, layer, heads, epsilon)
+            x = _layer(x, mask, bias, layer, heads, epsilon)
         return x
 
     return run
+
+
+def _distance_buckets(length: int) -> np.ndarray:
+    """Queries × keys. MPNet has a bucket for each short distance, and then two for each doubling."""
+    offsets = np.arange(length) - np.arange(length)[:, None]
+    distances = np.abs(offsets)
+    doublings = np.log2(np.maximum(distances / _EXACT_DISTANCES, 1))
+    buckets = np.minimum(distances, _EXACT_DISTANCES) + (2 * doublings).astype(int)
+    return np.minimum(buckets, _BUCKETS_A_SIDE - 1) + _BUCKETS_A_SIDE * (offsets > 0)
 
 
 @partial(jax.jit, static_argnames=("name", "epsilon"))
@@ -84,7 +105,12 @@ def _normalise(x: jax.Array, weights: Mapping[str, Any], name: str, epsilon: flo
 
 @partial(jax.jit, static_argnames=("heads", "epsilon"))
 def _layer(
-    x: jax.Array, mask: jax.Array, weights: Mapping[str, Any], heads: int, epsilon: float
+    x: jax.Array,
+    mask: jax.Array,
+    bias: jax.Array | None,
+    weights: Mapping[str, Any],
+    heads: int,
+    epsilon: float,
 ) -> jax.Array:
     def dense(x: jax.Array, name: str) -> jax.Array:
         return x @ weights[f"{name}.weight"] + weights[f"{name}.bias"]
@@ -93,7 +119,8 @@ def _layer(
     with jax.default_matmul_precision("highest"):
         parts = (dense(x, f"attention.self.{part}") for part in ("query", "key", "value"))
         query, key, value = (part.reshape(*shape[:2], heads, -1) for part in parts)
-        mixed = jax.nn.dot_product_attention(query, key, value, mask=mask[:, None, None] > 0).reshape(x.shape)
+        mixed = jax.nn.dot_product_attention(query, key, value, bias, mask[:, None, None] > 0)
+        mixed = mixed.reshape(x.shape)
         x = _normalise(x + dense(mixed, "attention.output.dense"), weights, "attention.output", epsilon)
         hidden = jax.nn.gelu(dense(x, "intermediate.dense"), approximate=False)
         return _normalise(x + dense(hidden, "output.dense"), weights, "output", epsilon).reshape(shape)

@@ -10,31 +10,38 @@ import scipy.sparse as sp
 
 from probrec.data.vocabulary import Vocabulary
 from probrec.errors import InputError
+from probrec.text import pretrained
 from probrec.text.lexicon import Bags
+from probrec.text.pretrained import Pretrained
 from probrec.text.word_vectors import SUFFIXES, WordVectors
 
 MOST_WIDTH = 8192
 
 
 def open_encoder(encoder: Any, bags: Bags) -> Any:
-    """A file becomes its `WordVectors`, and a folder its whole path."""
+    """A file becomes its `WordVectors`, and a folder or a name on the hub a `Pretrained`."""
     if not isinstance(encoder, str | PathLike):
         return encoder
     path = Path(encoder).expanduser()
     if path.is_dir():
-        return str(path.resolve())
+        return Pretrained.open(path)
     if path.exists() or path.suffix.lower() in SUFFIXES or not isinstance(encoder, str):
         return WordVectors.read(path, set(bags.words))
-    return encoder
+    return Pretrained.open(encoder)
+
+
+def in_place_of(fitted: Any, given: Any) -> Any:
+    """The encoder for new items. A pretrained model that has moved keeps the settings of the fit."""
+    if isinstance(fitted, Pretrained) and isinstance(given, str | PathLike):
+        return fitted.moved_to(given)
+    return fitted if given is None else given
 
 
 def encode(encoder: Any, titles: pd.Series, bags: Bags) -> np.ndarray:
     """A row of zeros says that the encoder knows nothing of an item."""
     if isinstance(encoder, WordVectors):
         return _directions(encoder.encode(bags))
-    if isinstance(encoder, str):
-        from probrec.text import pretrained
-
+    if isinstance(encoder, Pretrained):
         return _directions(pretrained.encode(encoder, titles.tolist())) * (titles != "").to_numpy()[:, None]
     if isinstance(encoder, pd.DataFrame):
         rows = Vocabulary(encoder.index, "item").match(titles.index)

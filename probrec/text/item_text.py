@@ -12,8 +12,9 @@ from probrec.data.catalogue import tally
 from probrec.data.interactions import Interactions
 from probrec.errors import InputError
 from probrec.sparse.counts import SparseCounts, TextData
-from probrec.text.encoders import encode, open_encoder
+from probrec.text.encoders import encode, in_place_of, open_encoder
 from probrec.text.lexicon import Bags, Lexicon
+from probrec.text.pretrained import Pretrained
 from probrec.text.word_vectors import WordVectors
 
 
@@ -30,7 +31,7 @@ class ItemText:
 
     lexicon: Lexicon | None = None
     words: sp.csr_array | None = None
-    encoder: Any = None  # `WordVectors`, a pretrained model's name, or a function; a matrix is not kept
+    encoder: Any = None  # `WordVectors`, `Pretrained`, or a function; a matrix is not kept
     vectors: np.ndarray | None = None
     centre: np.ndarray | None = None
     scale: float = 1.0
@@ -51,7 +52,7 @@ class ItemText:
                 raise InputError("The encoder knows none of the words of the items that have rows.")
             # One scale for all columns, so that a row's typical length is 1, as it is for the words.
             text = replace(text, centre=known.mean(0), scale=float(np.sqrt(known.var(0).sum())) or 1.0)
-            is_kept = isinstance(encoder, WordVectors | str) or callable(encoder)
+            is_kept = isinstance(encoder, WordVectors | Pretrained) or callable(encoder)
             text = replace(text, encoder=encoder if is_kept else None, vectors=text._standard(vectors))
         if text.words is None and text.vectors is None:
             raise InputError("No item that has rows has a word in its text.")
@@ -61,7 +62,8 @@ class ItemText:
         """Other items, encoded in the same way."""
         bags, vectors = Bags.of(titles.tolist()), None
         if self.vectors is not None:
-            if (encoder := open_encoder(self.encoder if encoder is None else encoder, bags)) is None:
+            encoder = open_encoder(in_place_of(self.encoder, encoder), bags)
+            if encoder is None:
                 raise InputError(
                     "The encoder was a matrix, or a function, which a model file cannot hold. "
                     "Give the function, or the new items' rows, as encoder=."

@@ -1,73 +1,138 @@
-"""A BERT-type model as an encoder: its last layer, or the mean of that, cached for each text."""
+"""A BERT-type model as an encoder: its last layer, whole or pooled, cached for each text."""
 
 import hashlib
-import json
-import re
-import sqlite3
 import unicodedata
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from dataclasses import dataclass, replace
+from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import safetensors.numpy
 from tqdm import tqdm
 
 from probrec.errors import InputError, optional
-from probrec.files import cache_folder
-from probrec.text import bert
+from probrec.text import bert, encoding_cache
+from probrec.text.pooling import Pooling, pooler, read_pooling
+from probrec.text.repository import TOKENIZER, Repository, checksum
 
-MOST_TOKENS = 256
+MOST_TOKENS = 512
 _TOKENS_A_BATCH = 2048
-_LENGTHS = (8, 12, 16, 24, 32, 48, 64, 96, 128, 192, MOST_TOKENS)  # few shapes, so few compilations
-_SENTENCE_MODELS = re.compile("(all|multi-qa|paraphrase)-[^/]*$")  # known by their short names
-_WEIGHTS = ("model.safetensors", "onnx/model.onnx", "model.onnx")
+_LENGTHS = (8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, MOST_TOKENS)  # few, so few compilations
+_SAFETENSORS = "model.safetensors"
+_ONNX_EXPORTS = ("onnx/model.onnx", "model.onnx")
 
 
-def encode(source: str, texts: Sequence[str]) -> np.ndarray:
-    """Texts × width. `source` is a folder, or a name on the Hugging Face hub."""
-    return np.concatenate(_cached(source, texts, 0))
+@dataclass(frozen=True)
+class Pretrained:
+    """All that decides a text's vector. A fit saves it, so that later items are encoded as the first were.
+
+    The defaults are the meaning of a model file that holds the source alone, and must not change.
+    """
+
+    source: str  # a folder, or a name on the Hugging Face hub
+    commit: str | None = None  # on the hub
+    checksum: str | None = None  # of the weights in a folder
+    weights: str | None = None  # the file's name
+    pooling: Sequence[str] = ("mean",)
+    dense_layers: Sequence[str] = ()
+    most_tokens: int = 256
+    lower_case: bool = False
+
+    @classmethod
+    def open(cls, source: str | PathLike[str]) -> "Pretrained":
+        """The model as it is now, with the settings of its own config files."""
+        repository = Repository.at_latest(_located(source))
+        weights = _choose_weights(repository)
+        pooling = read_pooling(repository)
+        sentence_config = repository.read_json("sentence_bert_config.json")
+        most_tokens = sentence_config.get("max_seq_length")
+        most_tokens = most_tokens or repository.read_json("tokenizer_config.json").get("model_max_length")
+        return cls(
+            source=repository.source,
+            commit=repository.commit,
+            checksum=checksum(repository.require(weights)) if repository.is_folder else None,
+            weights=weights,
+            pooling=pooling.modes,
+            dense_layers=pooling.dense_layers,
+            most_tokens=int(min(most_tokens or MOST_TOKENS, MOST_TOKENS)),
+            lower_case=bool(sentence_config.get("do_lower_case")),
+        )
+
+    def moved_to(self, source: str | PathLike[str]) -> "Pretrained":
+        """The same settings, for a copy of the model in another place."""
+        if _located(source) == self.source:
+            return self
+        return replace(self, source=_located(source), commit=None, checksum=None, weights=None)
+
+    @property
+    def __name__(self) -> str:
+        """What a model's settings record of it."""
+        return self.source
 
 
-def encode_tokens(source: str, texts: Sequence[str], length: int) -> list[np.ndarray]:
+def encode(model: Pretrained | str, texts: Sequence[str]) -> np.ndarray:
+    """Texts × width."""
+    return np.concatenate(_cached(model, texts, 0))
+
+
+def encode_tokens(model: Pretrained | str, texts: Sequence[str], length: int) -> list[np.ndarray]:
     """For each text, its first tokens × width."""
-    return _cached(source, texts, length)
+    return _cached(model, texts, length)
 
 
-def _cached(source: str, texts: Sequence[str], length: int) -> list[np.ndarray]:
-    """A `length` of 0 asks for one row, the mean."""
-    weights = _find(source, _WEIGHTS)
-    identity = f"{weights.resolve()} {weights.stat().st_size} {weights.stat().st_mtime_ns} {length} "
-    texts = [unicodedata.normalize("NFC", text) for text in texts]
+def _located(source: str | PathLike[str]) -> str:
+    folder = Path(source).expanduser()
+    return str(folder.resolve()) if folder.is_dir() else str(source)
+
+
+def _cached(model: Pretrained | str, texts: Sequence[str], length: int) -> list[np.ndarray]:
+    """A `length` of 0 asks for one row, the pooled one."""
+    model = Pretrained.open(model) if isinstance(model, str) else model
+    repository = (
+        Repository(model.source, model.commit) if model.commit else Repository.at_latest(model.source)
+    )
+    weights = repository.require(model.weights or _choose_weights(repository))
+    if model.checksum and checksum(weights) != model.checksum:
+        raise InputError(
+            f"{weights} has changed since the fit, so new items would not match the old ones. "
+            "Fit again, or give a folder with the old model as encoder= (--encoder)."
+        )
+
+    stat = weights.stat()
+    identity = f"{model} {weights.resolve()} {stat.st_size} {stat.st_mtime_ns} {length} "
+    texts = [unicodedata.normalize("NFC", text.lower() if model.lower_case else text) for text in texts]
     keys = {text: hashlib.sha256((identity + text).encode()).digest() for text in texts}
-    cache_folder().mkdir(parents=True, exist_ok=True)
-    with closing(sqlite3.connect(cache_folder() / "encodings.sqlite", timeout=60)) as cache:
-        cache.execute("CREATE TABLE IF NOT EXISTS states (key BLOB PRIMARY KEY, rows INT, state BLOB)")
-
-        def cached(text: str) -> Any:
-            return cache.execute("SELECT rows, state FROM states WHERE key = ?", [keys[text]]).fetchone()
-
-        if missing := [text for text in keys if not cached(text)]:
-            for rows, states in _batches(source, weights, missing):
-                states = [x[:length] if length else x.mean(0, keepdims=True) for x in states]
-                with cache:
-                    found = [
-                        (keys[missing[row]], len(x), x.tobytes()) for row, x in zip(rows, states, strict=True)
-                    ]
-                    cache.executemany("INSERT OR REPLACE INTO states VALUES (?, ?, ?)", found)
-        return [np.frombuffer(raw, np.float32).reshape(rows, -1) for rows, raw in map(cached, texts)]
+    found = encoding_cache.read(keys.values())
+    if missing := [text for text, key in keys.items() if key not in found]:
+        pool = pooler(repository, Pooling(model.pooling, model.dense_layers))
+        for rows, states in _batches(repository, weights, model.most_tokens, missing):
+            batch = {}
+            for row, state in zip(rows, states, strict=True):
+                batch[keys[missing[row]]] = np.array(state[:length] if length else pool(state), np.float32)
+            encoding_cache.write(batch)
+            found |= batch
+    return [found[keys[text]] for text in texts]
 
 
-def _batches(source: str, weights: Path, texts: list[str]) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
+def _batches(
+    repository: Repository, weights: Path, most_tokens: int, texts: list[str]
+) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
     """(positions in `texts`, their tokens' states), with texts of like length together."""
+    config = repository.read_json("config.json")
+    most_tokens = min(most_tokens, bert.count_positions(config) or most_tokens)
     tokenizers = optional("tokenizers", "bert")
-    tokenizer = tokenizers.Tokenizer.from_file(_find(source, ["tokenizer.json"])).compile()
-    encodings = tokenizer.encode_batch(texts, padding=None, truncation=tokenizers.Truncation(MOST_TOKENS))
-    transformer, groups = _transformer(source, weights), np.searchsorted(_LENGTHS, list(map(len, encodings)))
+    tokenizer = tokenizers.Tokenizer.from_file(repository.require(TOKENIZER)).compile()
+    encodings = tokenizer.encode_batch(texts, padding=None, truncation=tokenizers.Truncation(most_tokens))
+    groups = np.searchsorted(_LENGTHS, list(map(len, encodings)))
+    if weights.name == _SAFETENSORS:
+        transformer = bert.from_checkpoint(config, safetensors.numpy.load_file(weights))
+    else:
+        transformer = _from_onnx(weights)
     with tqdm(total=len(texts), desc="encoding", unit="text", disable=None, leave=False) as bar:
         for group in np.unique(groups):
-            members, length = np.flatnonzero(groups == group), _LENGTHS[group]
+            members = np.flatnonzero(groups == group)
+            length = min(_LENGTHS[group], most_tokens)
             size = min(_TOKENS_A_BATCH // length, len(members))
             for rows in np.split(members, range(size, len(members), size)):
                 ids, mask = np.zeros((2, size, length), np.int64)
@@ -78,10 +143,23 @@ def _batches(source: str, weights: Path, texts: list[str]) -> Iterator[tuple[np.
                 bar.update(len(rows))
 
 
-def _transformer(source: str, weights: Path) -> bert.Transformer:
-    if weights.suffix == ".safetensors":
-        config = json.loads(_find(source, ["config.json"]).read_bytes())
-        return bert.from_checkpoint(config, safetensors.numpy.load_file(weights))
+def _choose_weights(repository: Repository) -> str:
+    """The checkpoint if JAX can run it, and else an ONNX export."""
+    config = repository.read_json("config.json")
+    names = (_SAFETENSORS, *_ONNX_EXPORTS) if bert.can_run(config) else _ONNX_EXPORTS
+    for name in names:
+        if repository.find(name):
+            return name
+    message = f"The encoder {repository.source} has no {' or '.join(names)}, or cannot be reached."
+    if not bert.can_run(config):
+        message += (
+            f" From safetensors, only plain {', '.join(bert.MODEL_TYPES)} models are read, "
+            f"and its config.json describes another ({config.get('model_type')!r})."
+        )
+    raise InputError(message)
+
+
+def _from_onnx(weights: Path) -> bert.Transformer:
     session = optional("onnxruntime", "bert").InferenceSession(weights, providers=["CPUExecutionProvider"])
 
     def run(ids: np.ndarray, mask: np.ndarray) -> np.ndarray:
@@ -89,27 +167,3 @@ def _transformer(source: str, weights: Path) -> bert.Transformer:
         return session.run(None, {wanted.name: inputs[wanted.name] for wanted in session.get_inputs()})[0]
 
     return run
-
-
-def _find(source: str, names: Sequence[str]) -> Path:
-    """The first of these files that the model has."""
-    if Path(source).is_dir():
-        found = (Path(source, name) for name in names if Path(source, name).is_file())
-    else:
-        found = (path for name in names if (path := _download(source, name)))
-    if path := next(found, None):
-        return path
-    raise InputError(f"The encoder {source} has no {' or '.join(names)}, or cannot be reached.")
-
-
-def _download(source: str, name: str) -> Path | None:
-    hub = optional("huggingface_hub", "bert")
-    source = f"sentence-transformers/{source}" if _SENTENCE_MODELS.match(source) else source
-    try:
-        return Path(hub.hf_hub_download(source, name))
-    except hub.errors.EntryNotFoundError:
-        return None
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"The encoder {source} is no file or folder, and the hub did not give it: {error}"
-        ) from None

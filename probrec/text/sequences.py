@@ -11,6 +11,7 @@ import pandas as pd
 
 from probrec.data.interactions import Interactions
 from probrec.errors import InputError
+from probrec.text import pretrained
 from probrec.text.encoders import encode, open_encoder
 from probrec.text.item_text import titles_of
 from probrec.text.lexicon import Bags, Lexicon
@@ -62,9 +63,7 @@ def token_features(encoder: Any, data: Interactions, length: int) -> tuple[np.nd
     """Items × places × the main components of a frozen encoder's features, and each item's length."""
     titles = titles_of(data, encoder)
     encoder = open_encoder(encoder, bags := Bags.of(titles.tolist()))
-    if isinstance(encoder, str):
-        from probrec.text import pretrained
-
+    if isinstance(encoder, pretrained.Pretrained):
         texts = pretrained.encode_tokens(encoder, titles.tolist(), length)
     elif isinstance(encoder, WordVectors):
         texts = [
