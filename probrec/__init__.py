@@ -17,6 +17,7 @@ _HOMES = {
     "Interactions": "data.interactions",
     "NumericalError": "errors",
     "PoissonFactorization": "models.likelihoods",
+    "UnusedWarning": "errors",
     "compare": "api.comparing",
     "dropout": "inference.dropout",
     "evaluate": "api.evaluating",

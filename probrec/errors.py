@@ -1,6 +1,7 @@
 """The errors that probrec raises on purpose, and the checks of plain settings."""
 
 import math
+import warnings
 from collections.abc import Collection
 from difflib import get_close_matches
 from importlib import import_module
@@ -14,6 +15,14 @@ class InputError(ValueError):
 
 class NumericalError(FloatingPointError):
     """A fit reached NaN or infinity."""
+
+
+class UnusedWarning(UserWarning):
+    """Something that was passed has no effect, or was left out."""
+
+
+def note_unused(message: str) -> None:
+    warnings.warn(message, UnusedWarning, stacklevel=3)
 
 
 def optional(module: str, extra: str) -> Any:
@@ -39,6 +48,11 @@ def check_count(name: str, value: object, least: int = 1) -> None:
 def check_flag(name: str, value: object) -> None:
     if not isinstance(value, bool):
         raise InputError(f"{name} must be true or false, not {value!r}.")
+
+
+def check_number(name: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+        raise InputError(f"{name} must be a number, not {value!r}.")
 
 
 def check_positive(name: str, value: object) -> None:

@@ -1,12 +1,16 @@
 import os
 import tempfile
+import warnings
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from hypothesis import settings
 
 import probrec as pr
+from probrec.cli.main import main
 
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -51,3 +55,78 @@ def public():
     if not os.environ.get("PROBREC_DATA"):
         pytest.skip("PROBREC_DATA is not set")
     return pr.datasets.load
+
+
+class InPython:
+    """The same steps as `OnCommandLine`, in a folder of their own. `said` is what the last one reported."""
+
+    said = ""
+
+    def fit(self, source, model="popular", bulk=None, **reading):
+        data = pr.read(source, **reading)
+        pr.fit(pr.models.make_model(model, {}), data, bulk=bulk).save("model")
+        self.said = data.summary()
+        return pr.load("model")
+
+    def update(self, source, **reading):
+        fit = pr.load("model").update(source, **reading)
+        fit.save("model")
+        self.said = fit.training.notes[-1]
+        return pr.load("model")
+
+    def recommend(self, **options):
+        files = {name: Path(x) for name, x in options.items() if isinstance(x, str)}
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            lists = pr.load("model").recommend(**options | files)
+        self.said = " ".join(str(warning.message) for warning in caught)
+        return lists
+
+    def predict(self, source):
+        return pr.load("model").predict(source)
+
+    def evaluate(self, source, **options):
+        fit = pr.load("model")
+        return pr.evaluate(fit, fit.read(source), **options)
+
+
+class OnCommandLine:
+    said = ""
+
+    def __init__(self, capsys):
+        self.capsys = capsys
+
+    def run(self, *words, **options):
+        """A failure becomes the error that Python raises."""
+        for name, value in options.items():
+            values = [] if value is True else value if isinstance(value, list) else [value]
+            words += (f"-{name}" if len(name) == 1 else f"--{name.replace('_', '-')}", *values)
+        status = main(list(map(str, words)))
+        self.said = self.capsys.readouterr().err
+        if status:
+            raise pr.InputError(self.said)
+
+    def fit(self, source, model="popular", **reading):
+        self.run("fit", source, model=model, o="model", **reading)
+        return pr.load("model")
+
+    def update(self, source, **reading):
+        self.run("update", "model", source, **reading)
+        return pr.load("model")
+
+    def recommend(self, **options):
+        self.run("recommend", "model", o="out.parquet", **options)
+        return pd.read_parquet("out.parquet")
+
+    def predict(self, source):
+        self.run("predict", "model", source, o="out.parquet")
+        return pd.read_parquet("out.parquet")
+
+    def evaluate(self, source, **options):
+        self.run("evaluate", "model", source, o="out.csv", **options)
+        return pd.read_csv("out.csv", index_col=0)["value"].to_dict()
+
+
+@pytest.fixture(params=["python", "command line"])
+def user(request, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    return InPython() if request.param == "python" else OnCommandLine(capsys)

@@ -45,7 +45,6 @@ def test_bags_of_words_become_text():
         ({"item": [1], "label": ["x"]}, "text="),
         ({"code": [1], "text": ["x"]}, "No column 'sku'"),
         ({"item": [7], "text": ["x"]}, "none of the log's items"),
-        ({"item": ["1", "x7"], "text": ["x", "y"]}, "'x7' is not"),
     ],
 )
 def test_a_bad_table_is_named(table, cause):

@@ -26,7 +26,7 @@ def rows():
 
 @pytest.fixture(scope="module")
 def parts(rows):
-    return pr.split(pr.read(rows, context=["Time", "With"]))
+    return pr.split(pr.read(rows, context=["Time", "With"]), by="random")
 
 
 def test_conditions_are_read_as_people_write_them():
@@ -121,6 +121,7 @@ def test_an_unseen_situation_falls_back(parts, tmp_path):
 def test_figures_are_means_over_situations_and_then_users(parts, hide):
     fit, (train, test) = pr.fit(GraphUser(), parts[0]), (part.to_frame() for part in parts)
     keys, precisions = ["user", "item", *["Time", "With"] * (hide == "situation")], []
+    test = test[test["value"] >= 3]
     test = test[~test.set_index(keys).index.isin(train.set_index(keys).index)]
     for situation, own in test.groupby(["Time", "With"], observed=True):
         lists = fit.recommend(own["user"].unique(), 3, context=situation, hide=hide)
@@ -162,7 +163,6 @@ def test_intervals_are_refused_within_a_situation(parts):
 
 def test_graph_models_beat_the_baselines_on_depaulmovie(public):
     models = [Popular(), ItemKNN(), pr.models.UserKNN(), GraphUser(), GraphItem(), GraphWalk()]
-    table = pr.compare(models, public("depaulmovie"), seeds=[7], metrics=["precision", "map"]).table.iloc[
-        :, :2
-    ]
+    data = public("depaulmovie").as_ratings(like_threshold=1)  # as in the thesis
+    table = pr.compare(models, data, by="random", seeds=[7], metrics=["precision", "map"]).table.iloc[:, :2]
     assert (table[3:].min() > table[:3].max()).all()

@@ -53,14 +53,17 @@ def test_every_metric_equals_a_plain_loop(shop, shop_fit):
     expected = pd.DataFrame(rows).mean().to_dict() | {
         "coverage@5": len(listed) / truth.shape[1],
         "log_likelihood": stats.poisson.logpmf(truth, rates * truth.sum() / rates.sum()).sum() / len(errors),
-        "mae": np.abs(errors).mean(),
-        "rmse": np.sqrt(np.mean(errors**2)),
+        "cold_users": np.count_nonzero(truth.any(1) & ~seen.any(1)),
         "users": len(rows),
         "unknown_users": 0,
         "unknown_items": 0,
         "overlap": 0,
     }
     assert pr.evaluate(shop_fit, shop[1], k=5) == pytest.approx(expected, rel=1e-4)
+    found = pr.evaluate(shop_fit, shop[1], metrics=["mae", "rmse"])
+    assert [found["mae"], found["rmse"]] == pytest.approx(
+        [np.abs(errors).mean(), np.sqrt(np.mean(errors**2))]
+    )
 
 
 def test_padding_earns_no_hit():

@@ -44,7 +44,8 @@ def test_the_thesis_rule_ends_on_a_disconnected_graph(model, length):
 def test_scores_equal_dense_formulas(model, rule):
     rng = np.random.default_rng(0)
     ratings = (1 + 4 * rng.random((12, 9))) * (rng.random((12, 9)) < 0.6)
-    fit = pr.fit(model(4, rule=rule, neighbours=3), pr.Interactions.from_sparse(ratings, feedback="ratings"))
+    data = pr.Interactions.from_sparse(ratings).as_ratings(like_threshold=1)
+    fit = pr.fit(model(4, rule=rule, neighbours=3), data)
     rows = ratings if model is GraphUser else ratings.T
     edges = rows / np.sqrt(np.outer(rows.sum(1), rows.sum(0))) if rule == "tuned" else rows
     paths = edges @ edges.T

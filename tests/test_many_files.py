@@ -44,7 +44,7 @@ def test_a_folder_a_pattern_a_list_and_an_archive_read_alike(folder):
 def test_an_error_names_its_file_and_row(folder):
     (folder / "5.csv").write_text("Customer,Sku,Qty,Name\n1,a,1,x\n1,a,-1,x\n")
     with pytest.raises(pr.InputError, match=r"5\.csv: Row 2 .*negative"):
-        pr.read(folder, **COLUMNS)
+        pr.read(folder, **COLUMNS, returns="error")
     with pytest.raises(pr.InputError, match=r"1\.csv: Row 2 .*blank id"):
         pr.read(folder, **COLUMNS, missing="error")
     with pytest.raises(pr.InputError, match="matches no table"):

@@ -91,7 +91,8 @@ def test_a_newcomer_gets_items_of_their_group(name):
 
 def test_many_histories_as_a_mapping():
     fit = fitted("wmf")
-    lists = fit.recommend(history={"a": ["i1", "i5", "gone"], "b": {"i2": 3}}).groupby("user")["item"]
+    with pytest.warns(pr.UnusedWarning, match="Left out 1 items"):
+        lists = fit.recommend(history={"a": ["i1", "i5", "gone"], "b": {"i2": 3}}).groupby("user")["item"]
     assert lists.get_group("a").tolist() == fit.recommend(history=["i1", "i5"])["item"].tolist()
     assert lists.get_group("b").tolist() == fit.recommend(history={"i2": 3})["item"].tolist()
 
@@ -203,5 +204,5 @@ def test_the_nightly_job_on_the_command_line(tmp_path, monkeypatch, capsys):
     assert (group(lists["item"]), set(lists["user"]), lists["title"][0][:2]) == ({1}, {"007"}, "'=")
     assert set(pd.read_csv("why.csv")["item"].dropna()) == {"i1", "i5"}
     assert pd.read_csv("new.csv")["item"][0] == lists["item"][0]
-    assert main(["update", "m", "2.csv"]) == 1
-    assert "these very rows already" in capsys.readouterr().err
+    assert main(["update", "m", "2.csv"]) == 0
+    assert "nothing new, 3 rows skipped" in capsys.readouterr().err

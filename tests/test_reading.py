@@ -128,12 +128,11 @@ def test_returns(read):
         ("cust,sku\nu,a\n", "No column 'user'.*'cust', 'sku'"),
         ("user,sku\nu,a\n", "No column 'item'"),
         ("user,item,USER ID,user\nu,a,v,w\n", "More than one column"),
-        (CLEAN + "u,c,-1\n", "Row 4 .*negative.*returns='drop'"),
         (CLEAN + "u,c,NaN\n", "Row 4 .*NaN.*missing='drop'"),
         (CLEAN + "u,c,inf\n", "Row 4 .*infinite"),
         (CLEAN + "u,c,\n", "Row 4 .*blank"),
         (CLEAN + "u,,1\n", "Row 4 .*blank id"),
-        (CLEAN + "1.23457E+11,c,1\n", "spreadsheet has rounded"),
+        (CLEAN + "1.23457E+11,c,1\n", "Row 4 .*spreadsheet has rounded"),
         (CLEAN + "u,c,two\n", "Row 4 .*'two'.*not a number"),
         (CLEAN + 'u,c,"1,234"\n', "Row 4 .*thousands"),
         (CLEAN + "u,c,1e30\n", "Row 4 .*limit"),
@@ -141,7 +140,7 @@ def test_returns(read):
         (BODY + "7,8,9,1\n", "'7,8,9,1' has 4 fields"),
         ('user,item\nu,"a\nv,b\nw,c\n', "quote"),
         ("1,2,1700000000\n", "looks like times"),
-        ("user,item\nu,café\n".encode("latin-1"), "encoding="),
+        ("user,item\n田中,緑茶\n佐藤,湯のみ\n".encode("shift_jis"), "encoding="),
         (b"PAR1 and no more", "damaged"),
     ],
 )
@@ -154,7 +153,7 @@ def test_bad_files_name_the_cause(read, content, cause):
 @pytest.mark.parametrize("value", [-1, np.nan, np.inf])
 def test_bad_values_in_frames_and_matrices(value):
     with pytest.raises(pr.InputError, match="Row 2"):
-        pr.read(pd.DataFrame({"user": [1, 2], "item": [1, 1], "value": [1, value]}))
+        pr.read(pd.DataFrame({"user": [1, 2], "item": [1, 1], "value": [1, value]}), returns="error")
     with pytest.raises(pr.InputError, match="User 1, item 0"):
         pr.Interactions.from_sparse(sp.csr_array([[1.0], [value]]))
 

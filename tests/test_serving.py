@@ -49,10 +49,11 @@ def test_unknown_ids_are_named(tiny):
         lambda: tiny.predict([("1", "z")]),
         lambda: tiny.similar_items("z"),
         lambda: tiny.recommend(candidates=["z"]),
-        lambda: tiny.recommend(exclude={"1": ["z"]}),
     ):
         with pytest.raises(pr.InputError, match="Unknown item id 'z'"):
             ask()
+    with pytest.warns(pr.UnusedWarning, match="such as 'z'"):
+        assert tiny.recommend(exclude={"1": ["z"]}).equals(tiny.recommend())
 
 
 def test_excluded_items_make_room_for_others(shop_fit):

@@ -49,7 +49,7 @@ def fit_auto(model: Auto, data: Interactions, run: Run) -> Fit:
     for_lists = [m for m in for_lists if not m.predicts_ratings]
     if not for_lists:
         raise InputError("auto needs a member that makes lists, such as ease or wmf.")
-    members, weights, note = _stack(for_lists, data.binary(), False, start + model.budget, run)
+    members, weights, note = _stack(for_lists, data.likings().binary(), False, start + model.budget, run)
     training = Training(model.name, model.settings(), "stack", run.seed, notes=[f"lists from {note}", *notes])
     return wrap(model, data, StackScorer(members, weights, predictors, shares), {}, training)
 

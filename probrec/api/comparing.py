@@ -11,11 +11,11 @@ import pandas as pd
 from scipy import stats
 from tqdm import tqdm
 
-from probrec.api.evaluating import MATRIX_ERRORS, by_user, cases_of, check_k, in_groups
-from probrec.api.fitting import as_model, fit, shows_bar
+from probrec.api.evaluating import MATRIX_ERRORS, by_user, cases_of, check_k, in_groups, why_not
+from probrec.api.fitting import as_model, check_fit_options, fit, shows_bar
 from probrec.data.interactions import Interactions, check_interactions
-from probrec.data.splits import Split, given_n, kfold, split
-from probrec.errors import InputError, check_choice, check_count
+from probrec.data.splits import Split, given_n, kfold, split, usual_split
+from probrec.errors import InputError, check_choice, check_count, note_unused
 from probrec.evaluation.metrics import RANKING
 from probrec.files import FilePath, replacing
 
@@ -52,10 +52,13 @@ class Comparison:
             f" ({gain:+.4f} ± {gain - low:.4f})"
             for gain, low in zip(rows["gain"], rows["lower"], strict=True)
         ]
-        cells = rows["mean"].map("{:.4f}".format) + pd.Series(gains, rows.index).mask(first, "")
+        cells = rows["mean"].map("{:.4f}".format) + pd.Series(gains, rows.index).mask(
+            first | rows["gain"].isna(), ""
+        )
         text = rows.assign(key=_keys(rows), cell=cells).pivot_table(
             "cell", "model", "key", "first", sort=False
         )
+        text = text.fillna("")
         text["seconds"] = self.table["seconds"].round(1)
         legend = f"In brackets: the gain over the first model, with its {_LEVEL:.0%} interval over users."
         return f"{text.rename_axis(index=None, columns=None).to_string()}\n{legend}"
@@ -68,11 +71,12 @@ def compare(
     *,
     folds: int | None = None,
     seeds: int | Sequence[int] = 1,
-    by: str = "random",
-    test_size: float = 0.2,
+    by: str | None = None,
+    test_size: float | None = None,
     given: int | None = None,
     test_users: int | None = None,
     train_users: int | None = None,
+    include_seen: bool = False,
     hide: str | None = None,
     k: int | Sequence[int] = 10,
     metrics: Sequence[str] = USUAL_METRICS,
@@ -88,10 +92,11 @@ def compare(
         test: Held-out rows. Without them `data` is split: into `folds`, or once for each seed.
         seeds: Seeds, or how many to take from 0 up. Each seeds a split and its fits.
         given, test_users, train_users: Split as `given_n` does.
-        hide: As for `Fit.recommend`. A split by pair hides all of a user's items.
+        by, test_size: As for `split`. With `folds`, `by` is as for `kfold`.
+        include_seen, hide: As for `Fit.recommend`. A split by pair hides all of a user's items.
         k: One length of the lists, or several for curves.
         by_group: Score warm, rare and cold items apart too. A split by item scores its cold items alone.
-        options: For `fit`, such as `chains=1`. A model's own options come first.
+        options: For `fit`, such as `chains=1`, on the models that take them. A model's own come first.
     """
     check_interactions(data)
     entries, lengths = _labelled(models), np.ravel(k).tolist()
@@ -102,15 +107,33 @@ def compare(
     for name in metrics:
         check_choice("metric", name, [*RANKING, "auc", "mae", "rmse", *MATRIX_ERRORS])
 
-    if (folds is not None) + (test is not None) + (given is not None) + (by != "random") > 1:
+    check_fit_options([*options, *(name for _, own in entries.values() for name in own)], "shuffle_text")
+    if (folds is not None) + (test is not None) + (given is not None) > 1 or (
+        by not in (None, "random") and (test is not None or given is not None)
+    ):
         raise InputError("Choose one way to split: folds, a test part, given, or by.")
+    is_plain_split = folds is None and test is None and given is None
+    if test_size is not None and not is_plain_split:
+        note_unused("test_size= is unused with folds, a test part or given.")
+    if given is None and (test_users or train_users):
+        note_unused("test_users= and train_users= are unused without given.")
+    if test is None and given is None:
+        by = by or usual_split(data)
+    if unused := [
+        name for name in options if not any(name in _taken(m, options) for m, _ in entries.values())
+    ]:
+        note_unused(f"{unused[0]}= is unused, as none of these models takes it.")
 
     def splits(seed: int) -> Iterable[Split]:
         if folds is not None:
-            return kfold(data, folds, seed=seed)
+            return kfold(data, folds, by=by, seed=seed)
         if given is not None:
             return [given_n(data, given, test_users=test_users, train_users=train_users, seed=seed)]
-        return [split(data, test_size, by=by, seed=seed) if test is None else (data, test)]
+        return [
+            split(data, 0.2 if test_size is None else test_size, by=by, seed=seed)
+            if test is None
+            else (data, test)
+        ]
 
     seeds = range(seeds) if isinstance(seeds, int) else list(seeds)
     check_count("The number of seeds", len(seeds))
@@ -120,7 +143,7 @@ def compare(
     runs = ((s, parts, label) for s in seeds for parts in splits(s) for label in entries)
     for seed, (train, held), label in tqdm(runs, unit="fit", leave=False, disable=not shows_bar(progress)):
         model, own = entries[label]
-        settings = {"seed": seed, "progress": False} | (options if model.is_iterative else {}) | own
+        settings = {"seed": seed, "progress": False} | _taken(model, options) | own
         if settings.pop("shuffle_text", False):
             train = _shuffled(train, seed)
         train = replace(train)  # each fit pays for its own layout
@@ -128,12 +151,22 @@ def compare(
         result = fit(model, train, **settings)
         seconds[label].append(time.perf_counter() - start)
         notes[label] = "; ".join(result.training.notes)
-        cases = cases_of(result, held, False, hide or ("all" if by == "pair" else None))[1]
+        cases = cases_of(result, held, include_seen, hide or ("all" if by == "pair" else None))[1]
         groups = in_groups(result, cases) if by_group or by == "item" else {}
+        applicable = [name for name in metrics if not why_not(name, result, held)]
         for group, part in (groups if by == "item" else {"all": cases} | groups).items():
-            for name, length, figures in by_user(part, metrics, lengths):
+            for name, length, figures in by_user(part, applicable, lengths):
                 sums[label, group, name, length] = sums.get((label, group, name, length), 0) + figures
+    if not sums:
+        raise InputError(why_not(metrics[0], result, held) or "There is nothing to score.")
     return Comparison(pd.DataFrame(_rows(sums, seconds)).assign(notes=lambda rows: rows["model"].map(notes)))
+
+
+def _taken(model: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """Of the options for all the models, those that apply to this one."""
+    if model.is_iterative:
+        return options
+    return {name: x for name, x in options.items() if name in ("bulk", "seed")}
 
 
 def picture_format(path: FilePath) -> str:
@@ -173,7 +206,7 @@ def _rows(
     """A user's scores in different splits are not independent, so each user is one draw, of a ratio."""
     for (label, group, metric, k), (total, count) in sums.items():
         baseline, size, users = (
-            sums[next(iter(seconds)), group, metric, k][0],
+            sums.get((next(iter(seconds)), group, metric, k), [total * np.nan])[0],
             count.sum(),
             np.count_nonzero(count),
         )

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from probrec.api.fields import FitFields
+from probrec.api.newcomers import Newcomers
 from probrec.data.interactions import Interactions, check_interactions
 from probrec.diagnostics import checks
 from probrec.diagnostics.predictive import Likelihood, fitted_likelihood, prior_draws
@@ -26,7 +26,7 @@ _EXPORTED = 20
 _MOST_PRIOR_NUMBERS = 4_000_000
 
 
-class Diagnosing(FitFields):
+class Diagnosing(Newcomers):
     def simulate(self, draws: int = 10, seed: int = 0) -> Iterator[sp.csr_array]:
         """Copies of the training matrix, drawn from the posterior predictive."""
         check_count("draws", draws)
@@ -34,11 +34,11 @@ class Diagnosing(FitFields):
 
     def check(self, draws: int = 10, seed: int = 0) -> pd.DataFrame:
         """Sparsity, activity and popularity in the training data, beside their range in simulated copies."""
-        return checks.predictive_checks(self.observed, self.simulate(draws, seed))
+        return checks.predictive_checks(self.evidence, self.simulate(draws, seed))
 
     def factor_use(self) -> pd.DataFrame:
         """Each factor's share of the counts, its effective users and items, and whether it is dead."""
-        return checks.factor_use(self._rates, self.observed)
+        return checks.factor_use(self._rates, self.evidence)
 
     def calibration(self, test: Interactions, interval: float = 0.9, seed: int = 0) -> "Calibration":
         """P(count > 0) and the intervals of users' totals, against held-out rows."""
@@ -47,8 +47,9 @@ class Diagnosing(FitFields):
         check_interactions(test)
         check_positive("interval", interval)
         check_share("interval", interval)
-        values = HeldOut.align(test.capped(self.training.bulk), self.users, self.items, self.observed).values
-        train = self.observed
+        rows = self.read(test).likings().capped(self.training.bulk)
+        values = HeldOut.align(rows, self.users, self.items, self.evidence).values
+        train = self.evidence
         if self.structure and self.structure.likelihood == "bernoulli":
             train, values = train.sign(), values.sign()
         return calibrate(self._rates, self._known_likelihood, train, values, interval, seed)
@@ -67,7 +68,7 @@ class Diagnosing(FitFields):
             ("item", self.items, items, 0),
         ):
             if chosen is None:
-                rows[side] = np.argsort(-self.observed.sum(axis=axis), kind="stable")[:_EXPORTED]
+                rows[side] = np.argsort(-self.evidence.sum(axis=axis), kind="stable")[:_EXPORTED]
             else:
                 rows[side] = pd.unique(vocabulary.indices(chosen))
             check_count(f"The number of {side}s", len(rows[side]))
@@ -78,7 +79,7 @@ class Diagnosing(FitFields):
             layout = chains, rates.theta.shape[0] // chains
         export.check_size(rates, len(rows["user"]), len(rows["item"]), layout[0] * layout[1])
         assert self.structure is not None
-        corner = export.Corner(rows, ids, self.observed[rows["user"]][:, rows["item"]].toarray())
+        corner = export.Corner(rows, ids, self.evidence[rows["user"]][:, rows["item"]].toarray())
         before = self._prior_draws(rows, draws, seed) if prior else None
         return export.to_datatree(
             self.posterior, self.structure, self._likelihood, corner, before, self.elbo, layout, seed
@@ -96,7 +97,7 @@ class Diagnosing(FitFields):
                 self.model, corner, *fitted, {s: np.arange(len(x)) for s, x in rows.items()}, keys
             )
         except (TypeError, ValueError):  # the function holds arrays of the whole data's size
-            affordable = _MOST_PRIOR_NUMBERS // (sum(self.observed.shape) * self._rates.theta.shape[-1])
+            affordable = _MOST_PRIOR_NUMBERS // (sum(self.evidence.shape) * self._rates.theta.shape[-1])
             return (
                 prior_draws(self.model, self._blank_data(), *fitted, rows, keys[:affordable])
                 if affordable
@@ -106,7 +107,7 @@ class Diagnosing(FitFields):
     def _blank_data(self, n_users: int | None = None, items: np.ndarray | None = None) -> ModelData:
         """Unobserved data of the training data's density, for some of its users and items or for all."""
         shape = n_users or len(self.users), len(self.items if items is None else items)
-        total = self.observed.data.sum(dtype=float) * shape[0] * shape[1] / len(self.users) / len(self.items)
+        total = self.evidence.data.sum(dtype=float) * shape[0] * shape[1] / len(self.users) / len(self.items)
         text = (self.text if items is None else self.text.rows(items)).on_device() if self.text else None
         return ModelData(None, *shape, float(total), text=text)
 

@@ -15,7 +15,7 @@ from probrec.errors import InputError, check_choice
 from probrec.files import FilePath
 from probrec.models import make_model
 
-_FIT_OPTIONS = {*inspect.getfullargspec(fit).kwonlyargs, "shuffle_text"} - {
+_FIT_OPTIONS = {*list(inspect.signature(fit).parameters)[2:], "shuffle_text"} - {
     "encoder",
     "validation",
     "checkpoint",
@@ -42,7 +42,10 @@ def run_experiment(
         study = studies[name] | changes
         source, reading = study.pop("data"), study.pop("read", {})
         if source in public.SOURCES:
+            if unusable := set(reading) - {"like_threshold"}:
+                raise InputError(f"{source} is a public set, which takes no read.{unusable.pop()}.")
             data = public.load(source)
+            data = data.as_ratings(reading["like_threshold"]) if reading else data
         else:
             tables = {key: Path(path).parent / reading[key] for key in ("items", "users") if key in reading}
             data = read(Path(path).parent / source, **reading | tables)

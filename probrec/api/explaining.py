@@ -12,7 +12,7 @@ from probrec.api.fields import mean_scorer
 from probrec.api.folding import folder_of
 from probrec.api.listing import Listing, joined
 from probrec.data.vocabulary import Vocabulary
-from probrec.errors import InputError, check_count
+from probrec.errors import InputError, check_count, note_unused
 from probrec.inference.folding_ridge import RidgeFolder
 from probrec.models import EASE, GraphItem, ItemKNN
 from probrec.serving.host_scorers import ProductScorer
@@ -42,7 +42,7 @@ class Explaining(Listing):
     def explain(self, user: Any, item: Any) -> Explanation:
         """What each factor, and each of the user's training items, adds to the score of their list."""
         (row,), (column,) = self.users.indices([user]), self.items.indices([item])
-        score, history = float(self.scorer.scores(np.array([row]))[0, column]), self.observed[[row]]
+        score, history = float(self.scorer.scores(np.array([row]))[0, column]), self.evidence[[row]]
         factors, items = None, None
         if isinstance(self.scorer, FactorScorer):
             parts = pd.Series(
@@ -95,7 +95,13 @@ class Explaining(Listing):
         """The items with like factors (or else like users), as a frame of item, similar, rank and score."""
         check_count("n", n)
         itself = sp.eye_array(len(self.items), dtype=bool, format="csr")
-        chunks = top_lists(self._similarity, self.items.indices(items), n, itself)
+        rows, is_described = self.items.indices(items), None
+        if self.text is None:  # the items that have no rows would all be alike
+            is_described = np.bincount(self.evidence.indices, minlength=len(self.items)) > 0
+            if blank := np.count_nonzero(~is_described[rows]):
+                note_unused(f"{blank:,} of these items have no rows, so none is known to be like them.")
+            rows = rows[is_described[rows]]
+        chunks = top_lists(self._similarity, rows, n, itself, is_described)
         frames = (self._frame(lists, self.items, "similar") for lists in chunks)
         return joined(frames)
 
@@ -118,7 +124,7 @@ class Explaining(Listing):
     def _similarity(self) -> Scorer:
         if self._factors:
             return self._factors.similarity()
-        used = as_ones(self.observed)
+        used = as_ones(self.evidence)
         unit = used.multiply(1 / np.sqrt(np.maximum(used.sum(axis=0), 1))).tocsr()
         return ProductScorer(unit.T.tocsr(), unit)
 

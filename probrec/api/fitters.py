@@ -6,12 +6,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from probrec.api.checkpoints import Checkpoints
 from probrec.api.fields import mean_scorer, sites_scorer
 from probrec.api.result import Fit
 from probrec.api.training import Training
-from probrec.data.interactions import Interactions, check_interactions
+from probrec.data.interactions import Interactions
 from probrec.errors import InputError, check_choice
 from probrec.evaluation.protocol import HeldOut, validation_score
 from probrec.files import FilePath
@@ -140,7 +141,8 @@ def fit_neglda(model: NegLDA, data: Interactions, run: Run) -> Fit:
     """The fit of the positive half, with the negative one's sites and factors beside its own."""
     if run.method == "nuts":
         raise InputError("neglda is fitted by 'cavi' or 'svi'.")
-    positive = fit_counts(model.half(), data, run)
+    liked = data.likings()
+    positive = fit_counts(model.half(), liked, run)
     training = replace(positive.training, model=model.name, settings=model.settings())
     if not model.weight:
         return replace(positive, model=model, training=training)
@@ -155,8 +157,8 @@ def fit_neglda(model: NegLDA, data: Interactions, run: Run) -> Fit:
     if not documents.nnz:
         raise InputError(f"The sampler {model.sampler!r} finds no negative items in this data.")
     run = replace(run, validation=None, chains=len(training.stopped_by))
-    negative = fit_counts(model.half(), Interactions.from_sparse(documents), run)
-    lengths = [np.maximum(x.sum(axis=1), 1)[:, None] for x in (data.matrix, documents)]
+    negative = fit_counts(model.half(), Interactions.from_sparse(documents, feedback="counts"), run)
+    lengths = [np.maximum(x.sum(axis=1), 1)[:, None] for x in (liked.matrix, documents)]
     against = negative.scorer.user_factors * (-np.float32(model.weight) * lengths[0] / lengths[1])
     scorer = FactorScorer(
         np.hstack([positive.scorer.user_factors, against]),
@@ -173,9 +175,13 @@ def fit_neglda(model: NegLDA, data: Interactions, run: Run) -> Fit:
 
 
 def wrap(model: Model, data: Interactions, scorer: Any, posterior: Posterior, training: Training) -> Fit:
-    training = replace(training, feedback=data.feedback, reading=data.reading)
-    observed = data.matrix.whole() if isinstance(data.matrix, SpreadMatrix) else data.matrix
-    return Fit(data.users, data.items, observed, scorer, posterior, training, None, data.titles, model)
+    return Fit(
+        data.users, data.items, whole_matrix(data), scorer, posterior, training, None, data.titles, model
+    )
+
+
+def whole_matrix(data: Interactions) -> sp.csr_array:
+    return data.matrix.whole() if isinstance(data.matrix, SpreadMatrix) else data.matrix
 
 
 def iterate(
@@ -183,8 +189,7 @@ def iterate(
 ) -> tuple[Posterior, Training]:
     validate = None
     if run.validation is not None:
-        check_interactions(run.validation)
-        held_out = HeldOut.align(run.validation.read_as(data.feedback), data.users, data.items, data.matrix)
+        held_out = HeldOut.align(run.validation, data.users, data.items, data.matrix)
         validate = lambda q: validation_score(scorer_of(q), held_out, model.predicts_ratings)  # noqa: E731
     rngs, stopping = (
         np.random.default_rng(run.seed).spawn(run.chains or 1),

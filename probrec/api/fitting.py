@@ -3,27 +3,33 @@
 import inspect
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
-from probrec.api.fitters import Run, fit_counts, fit_directly, fit_gaussian, fit_neglda
+from probrec.api.fields import popularity_of
+from probrec.api.fitters import Run, fit_counts, fit_directly, fit_gaussian, fit_neglda, whole_matrix
 from probrec.api.result import Fit
 from probrec.api.splitting import fit_in_context
 from probrec.api.spreading import placement_for, spread
+from probrec.data.feedback import likings
 from probrec.data.interactions import Interactions, check_interactions
-from probrec.errors import InputError, check_count, check_positive, check_share
+from probrec.data.log import Log
+from probrec.errors import InputError, check_choice, check_count, check_positive, check_share
 from probrec.files import FilePath
-from probrec.models import BPR, MF, WMF, Auto, Bias, ContextSplit, ItemKNN, Model, NegLDA, UserKNN
-from probrec.models.graph import Graph
+from probrec.memory import refusing_out_of_memory
+from probrec.models import BPR, MF, MODELS, WMF, Auto, Bias, ContextSplit, Model, NegLDA
 from probrec.models.neural import Neural
 from probrec.models.variant import Variant
 from probrec.sparse.processes import from_all
 
+_TOLERANCE = 3e-4
 
+
+@refusing_out_of_memory("The fit", "Use fewer factors or chains, or leave out rare users and items.")
 def fit(
     model: Model | Callable[..., Any],
     data: Interactions,
@@ -33,7 +39,7 @@ def fit(
     steps: int | None = None,
     dropout: float = 0.0,
     validation: Interactions | None = None,
-    tolerance: float = 3e-4,
+    tolerance: float = _TOLERANCE,
     batch_size: int | None = None,
     guide: Any = None,
     optimizer: Any = None,
@@ -71,10 +77,7 @@ def fit(
         split = ContextSplit(split, "all" if split.uses_context and data.context is not None else "none")
     if data.context is None and split.by != "none":
         raise InputError("Splitting needs data with context. Name its columns with context= (--context).")
-    model = as_model(split.model).suited_to(data)
-    split = replace(split, model=model)
-    if not data.total > 0:
-        raise InputError("There are no rows with a value above 0 to fit.")
+    model = as_model(split.model)
     for name, count in (("chains", chains), ("steps", steps), ("batch_size", batch_size)):
         if count is not None:
             check_count(name, count)
@@ -82,32 +85,94 @@ def fit(
     check_share("dropout", dropout)
     check_positive("tolerance", tolerance)
 
+    if bulk != math.inf:
+        check_positive("bulk", 1 if bulk is None else bulk)
     if encoder is not None:
-        if not hasattr(model, "encoder"):
+        if "encoder" not in model.settings():
             raise InputError(f"{model.name} takes no encoder. pfep does.")
-        model = replace(model, **{"encoder": encoder})
-    if model.predicts_ratings or (
-        isinstance(model, Auto | ItemKNN | UserKNN | Graph) and data.looks_like_ratings
-    ):
-        data = data.read_as("ratings")  # a repeated rating must not be added to the first
-    if model.predicts_ratings and not np.ptp(data.values):
-        raise InputError(
-            f"{model.name} predicts ratings, but every value is {data.values[0]:g}. "
-            "Name their column with value= (--value)."
-        )
+        model = model.with_settings(encoder=encoder)
+    left_to_data = [name for name, setting in model.settings().items() if setting is None]
+    model = model.suited_to(data) if len(data) else model
+    data, notes = _suited(model, data)
+    if validation is not None:
+        check_interactions(validation)
+        validation = validation.rated_as(data.like_threshold)
+    if tolerance != _TOLERANCE and (steps or validation is not None or not model.is_iterative):
+        notes.append("tolerance= is unused")
+    if bulk not in (None, math.inf) and data.feedback == "ratings":
+        notes.append("bulk= is unused, as ratings have no cap")
 
     for_svi = {"batch_size": batch_size, "guide": guide, "optimizer": optimizer}
     for_svi = {name: value for name, value in for_svi.items() if value is not None}
     run = Run(
         method, chains, steps, dropout, validation, tolerance, for_svi, seed, shows_bar(progress), checkpoint
     )
-    if bulk != math.inf:
-        check_positive("bulk", 1 if bulk is None else bulk)
-    limit = math.inf if data.feedback == "ratings" else float(from_all(float(bulk or data.bulk_limit)).max())
-    result = _fit_checked(model, split, _placed(model, data.capped(limit), run, devices, stream), run)
-    notes = [*data.describe_cap(limit), *result.training.notes]
-    limit = 1.0 if data.reading.get("binary") else limit  # for rows yet to come
-    return replace(result, training=replace(result.training, notes=notes, bulk=limit))
+    limit = _cap(model, data, bulk)
+    placed = _placed(model, data.capped(limit), run, devices, stream)
+    result = _fit_checked(model, replace(split, model=model), placed, run)
+
+    if validation is not None:  # a refit takes as many steps, as its rows may include the held-out ones
+        steps = max(1, round(np.mean([len(trace) for trace in result.training.elbo])))
+    options = {"method": method, "chains": chains, "steps": steps, "dropout": dropout, "seed": seed}
+    options |= {"tolerance": tolerance, "batch_size": batch_size, "bulk": bulk}
+    options |= {name: _name_of(for_svi[name]) for name in ("guide", "optimizer") if name in for_svi}
+    unsaved = {"guide": guide, "optimizer": optimizer, "devices": devices, "stream": stream}
+    training = replace(
+        result.training,
+        notes=[*data.describe_cap(limit), *notes, *result.training.notes],
+        reading=data.reading,
+        bulk=1.0 if data.reading.is_binary else limit,  # for rows yet to come
+        options=options,
+        left_to_data=left_to_data,
+        split=[split.by, split.blend],
+        subclass=type(model).__name__ if MODELS.get(model.name, type(model)) is not type(model) else None,
+    )
+    is_whole = data.matrix.nnz == result.observed.nnz  # one of several processes may hold only its own rows
+    return replace(
+        result,
+        training=training,
+        stored_log=data.log if is_whole else Log.from_matrix(data.users, data.items, result.observed),
+        side_tables=data.side_tables,
+        unsaved={name: x for name, x in unsaved.items() if x is not None},
+    )
+
+
+def _suited(model: Model, data: Interactions) -> tuple[Interactions, list[str]]:
+    """The data as this model takes it, and notes on what it leaves unused."""
+    notes = []
+    if model.predicts_ratings and data.feedback == "counts" and len(data):
+        data = data.as_ratings()
+        notes.append("the values are taken for ratings")
+    if not data.matrix.nnz:
+        raise InputError("There are no rows with a value above 0 to fit.")
+    if model.predicts_ratings and not np.ptp(data.values):
+        raise InputError(
+            f"{model.name} predicts ratings, but every value is {data.values[0]:g}. "
+            "Name their column with value= (--value)."
+        )
+    if not (model.predicts_ratings or likings(data.matrix, data.like_threshold).nnz):
+        raise InputError(
+            f"No rating is a liking, as all are under {data.like_threshold:g}. "
+            "Give the lowest that is with like_threshold= (--like-threshold)."
+        )
+    for name, owners in (("features", "item"), ("attributes", "user")):
+        if getattr(data, name) is not None and name not in model.labels_read:
+            notes.append(f"the {owners} {name} are unused")
+    return data, notes
+
+
+def _cap(model: Model, data: Interactions, bulk: float | None) -> float:
+    if data.feedback == "ratings":
+        return math.inf
+    limit = float(from_all(float(bulk or data.bulk_limit)).max())
+    is_kept = bulk is None and data.describe_cap(limit) and model.keeps_counts(data)
+    return math.inf if is_kept else limit
+
+
+def _name_of(code: Any) -> str:
+    """Only one of NumPyro's own classes can be made again from its name."""
+    is_own = inspect.isclass(code) and code.__module__.startswith("numpyro.")
+    return code.__name__ if is_own else "your own"
 
 
 def _placed(model: Model, data: Interactions, run: Run, devices: Any, stream: bool | None) -> Interactions:
@@ -138,6 +203,22 @@ def _fit_checked(model: Model, split: ContextSplit, data: Interactions, run: Run
 
 
 def _dispatch(model: Model, data: Interactions, run: Run) -> Fit:
+    """A model of lists learns from the likings alone, but all of a user's rated items stay seen."""
+    learns_likings = data.feedback == "ratings" and not model.predicts_ratings
+    shown = data.likings() if learns_likings and not model.reads_low_ratings else data
+    result = _fit_by_kind(model, shown, run)
+    observed = whole_matrix(data) if learns_likings else result.observed
+    training = replace(
+        result.training,
+        feedback=data.feedback,
+        like_threshold=data.like_threshold,
+        learns_likings=learns_likings,
+    )
+    popularity = popularity_of(likings(observed, data.like_threshold))
+    return replace(result, observed=observed, training=training, popularity=popularity)
+
+
+def _fit_by_kind(model: Model, data: Interactions, run: Run) -> Fit:
     if isinstance(model, Auto):
         from probrec.api.auto import fit_auto
 
@@ -153,6 +234,11 @@ def _dispatch(model: Model, data: Interactions, run: Run) -> Fit:
     return (
         fit_counts(model, data, run) if model.is_iterative else fit_directly(model.resolve(data), data, run)
     )
+
+
+def check_fit_options(options: Iterable[str], *others: str) -> None:
+    for name in options:
+        check_choice("option", name, [*inspect.signature(fit).parameters, *others][2:])
 
 
 def shows_bar(progress: bool | None) -> bool:

@@ -50,6 +50,10 @@ def folder_of(fit: FitFields) -> Any:
     """By exact type, as a variant has other priors. None if the model has no such updates."""
     if type(fit.model) not in _FOLDERS or getattr(fit.model, "likelihood", "poisson") != "poisson":
         return None
+    if "guide" in fit.training.options or any(
+        q.family in ("draws", "samples") for q in fit.posterior.values()
+    ):
+        return None
     if fit.structure and any(fit.posterior[site].family != "gamma" for site in fit.structure.factor_sites):
         return None
     return _FOLDERS[type(fit.model)](fit.model, fit.posterior)
@@ -86,7 +90,7 @@ def _with_rows(fit: FitFields, values: sp.csr_array) -> Any:
     if isinstance(fit.model, Popular):
         return replace(scorer, user_factors=np.ones((used.shape[0], 1), np.float32))
     if isinstance(fit.model, GraphItem):
-        return replace(scorer, values=values)
+        return replace(scorer, values=values, ratings=None)
     lists = scorer.lists if isinstance(scorer, NeighbourScorer) else scorer
     if lists.added is None:
         return replace(lists, left=used)

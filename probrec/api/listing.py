@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
+from os import PathLike
 from typing import Any
 
 import jax
@@ -11,16 +12,17 @@ import scipy.sparse as sp
 from pandas.api.internals import create_dataframe_from_blocks
 
 from probrec.api.newcomers import SOMEONE, Newcomers
-from probrec.data.columns import Maybe
-from probrec.data.context import context_roles, read_context, rows_by_situation
+from probrec.data.columns import Column
+from probrec.data.context import rows_by_situation
 from probrec.data.interactions import Interactions
-from probrec.data.tables import load_table
-from probrec.data.vocabulary import Vocabulary
+from probrec.data.side_files import is_table, read_items, read_pairs
+from probrec.data.vocabulary import Vocabulary, as_index
 from probrec.diagnostics.rates import Rates, Ratings
-from probrec.errors import InputError, check_count, check_share
+from probrec.errors import InputError, check_count, check_share, note_unused
 from probrec.inference.gibbs import rating_factors
+from probrec.memory import refusing_out_of_memory
 from probrec.models import Popular
-from probrec.serving.ranking import Lists, one_list, pattern, top_lists
+from probrec.serving.ranking import Allowed, Lists, one_list, pattern, top_lists
 from probrec.serving.scorers import FactorScorer, Scorer
 from probrec.sparse.placement import mesh_of
 
@@ -77,10 +79,14 @@ class Listing(Newcomers):
         """A frame of user, item, rank and score. See `recommend_in_chunks` for the options."""
         if isinstance(self.scorer, FactorScorer) and type(n) is int and n > 0:
             if not options and (isinstance(users, (str, int)) or (type(users) is list and len(users) == 1)):
-                return self._one_list(self.users, self.users.indices(users)[0], self.scorer, self.observed, n)
-            if users is None and len(options) == 1 and _is_one_history(options.get("history")):
+                row = self.users.indices(users)[0]
+                if self.fallback is None or not self.fallback.is_cold[row]:
+                    return self._one_list(self.users, row, self.scorer, self.observed, n)
+            is_plain = users is None and len(options) == 1 and not self.training.learns_likings
+            if is_plain and _is_one_history(options.get("history")):
                 history = self._one_history(options["history"])
-                return self._one_list(SOMEONE, 0, self._fold(history, False)[0], history, n)
+                if len(history.indices):
+                    return self._one_list(SOMEONE, 0, self._fold(history, False)[0], history, n)
         return joined(self.recommend_in_chunks(users, n, **options))
 
     def recommend_in_chunks(
@@ -109,8 +115,8 @@ class Listing(Newcomers):
                 many at once, their rows as `Interactions`, a frame or a `Path`, or a mapping from users.
             titles: Add each item's title.
             context: A mapping from dimensions to conditions. Those left out are "unknown".
-            candidates: The only items that may appear.
-            exclude: Items that may not appear: for everyone, or as a mapping from user to items.
+            candidates, exclude: The only items that may appear, and those that may not. Each is ids, a
+                mapping from users to ids, or a frame or `Path` with an item column and perhaps a user column.
             include_seen: Allow items that the user had in training.
             hide: With context, hide the user's items of "all" situations, or only of this "situation". By
                 default the latter if training pairs occur in 1.5 situations or more, on average.
@@ -128,15 +134,24 @@ class Listing(Newcomers):
                 raise InputError("Give a history without users or a context.")
             self = self._newcomers(history)
         rows = np.arange(len(self.users)) if users is None else self.users.indices(users)
-        (scorer, hidden), allowed = self.in_context(context, include_seen, hide), None
-        if interval is not None or rank_by != "mean":
+        scorer, hidden = self.in_context(context, include_seen, hide)
+        is_by_posterior = interval is not None or rank_by != "mean"
+        if is_by_posterior:
             self._check_is_plain(scorer)
-        if candidates is not None:
-            allowed = self._item_mask(candidates)
-        if isinstance(exclude, Mapping):
-            hidden = pattern(hidden) + self._pair_mask(exclude)
-        elif exclude is not None:
-            allowed = ~self._item_mask(exclude) & (True if allowed is None else allowed)
+        if hide == "situation" and context is None:
+            note_unused("hide= is unused without a context.")
+        if seed and rank_by != "draw":
+            note_unused("seed= is unused unless rank_by is 'draw'.")
+        if devices != 1 and scorer.on_host:
+            note_unused(f"devices= is unused, as {self.training.model} ranks on the CPU.")
+        allowed: Allowed = None if candidates is None else self._mask(candidates, are_candidates=True)
+        if exclude is not None:
+            excluded = self._mask(exclude, are_candidates=False)
+            if sp.issparse(excluded):
+                hidden = pattern(hidden) + excluded
+            else:
+                allowed = ~excluded if allowed is None else allowed * ~excluded
+                allowed = sp.csr_array(allowed) if sp.issparse(allowed) else allowed
         spread = self._with_titles(self._spread(interval)) if titles else self._spread(interval)
         chunks = top_lists(
             scorer if rank_by == "mean" else self._ranker(rank_by, seed),
@@ -146,31 +161,56 @@ class Listing(Newcomers):
             allowed,
             chunk_size,
             None if devices == 1 else mesh_of(devices, jax.local_devices()),
+            None if is_by_posterior else self.fallback,
         )
         return (self._frame(lists, self.users, "item", spread) for lists in chunks)
 
-    def predict(self, pairs: Any, *, context: Any = None, interval: float | None = None) -> pd.DataFrame:
+    @refusing_out_of_memory("The prediction")
+    def predict(
+        self,
+        pairs: Any,
+        *,
+        context: Any = None,
+        interval: float | None = None,
+        skip_unknown: bool = False,
+        user: Column | None = None,
+        item: Column | None = None,
+        encoding: str | None = None,
+    ) -> pd.DataFrame:
         """Expected values, as a frame of user, item and prediction.
 
         Args:
-            pairs: (user, item) tuples, a frame with those columns, or `Interactions`. Columns named as
-                the dimensions of the context give each row's situation.
+            pairs: (user, item) tuples, `Interactions`, or a frame or file with those columns or the
+                training rows'. Columns named as the dimensions of the context give each row's situation.
             context: One situation for all the pairs.
             interval: A probability such as 0.9. Adds the rate's std, lower and upper.
+            skip_unknown: Leave out the pairs with a blank or unknown id, and warn of their number.
+            user, item, encoding: As for `read`.
         """
         if isinstance(pairs, Interactions):
             pairs = pairs.to_frame()
-        if not (isinstance(pairs, pd.DataFrame) or hasattr(pairs, "__arrow_c_stream__")):
+        is_file = isinstance(pairs, str | PathLike | bytes)
+        if not (is_file or is_table(pairs)):
             pairs = list(pairs)
             if not all(pd.api.types.is_list_like(pair) and len(pair) == 2 for pair in pairs):
                 raise InputError("Expected (user, item) pairs, or a frame with those columns.")
-            pairs = pd.DataFrame(pairs, columns=["user", "item"])
-        table = load_table(
-            pairs, {"user": None, "item": None, "time": None, **context_roles(self.context_columns)}
+            pairs = pd.DataFrame(pairs, columns=["user", "item"], dtype=object)
+        dimensions = self.context_columns if context is None else None
+        table = read_pairs(pairs, self.training.reading, {"user": user, "item": item}, dimensions, encoding)
+        is_blank = table.frame[["user", "item"]].isna().any(axis=1)
+        if is_blank.any() and not skip_unknown:
+            raise InputError(f"{table.describe_row(is_blank)} has a blank id.")
+        asked = table.frame[~is_blank]
+        if skip_unknown:
+            asked = asked[(self.users.match(asked["user"]) >= 0) & (self.items.match(asked["item"]) >= 0)]
+            if left_out := len(table.frame) - len(asked):
+                note_unused(f"Left out {left_out:,} pairs with an unknown id.")
+        users, items = (
+            side.indices(side.cast(asked[side.role]) if is_file or skip_unknown else asked[side.role])
+            for side in (self.users, self.items)
         )
-        users, items = self.users.indices(table.frame["user"]), self.items.indices(table.frame["item"])
         ids = {"user": self.users.ids[users], "item": self.items.ids[items]}
-        situations = read_context(table, self.context_columns) if context is None else None
+        situations = asked.iloc[:, 2:] if len(asked.columns) > 2 else None
         predictions, everything = np.empty(len(users), np.float32), [(context, np.arange(len(users)))]
         for situation, rows in everything if situations is None else rows_by_situation(situations):
             scorer = self.in_context(situation)[0]
@@ -179,11 +219,6 @@ class Listing(Newcomers):
             predictions[rows] = scorer.predict(users[rows], items[rows])
         ids |= {} if situations is None else {name: cells.array for name, cells in situations.items()}
         return pd.DataFrame({**ids, "prediction": predictions, **self._spread(interval)(users, items)})
-
-    @property
-    def context_columns(self) -> list[Maybe]:
-        """For `read`: the dimensions of the context, if a file has them."""
-        return [] if self.context is None else list(map(Maybe, self.context.dimensions))
 
     @property
     def has_intervals(self) -> bool:
@@ -228,16 +263,24 @@ class Listing(Newcomers):
         check_share("interval", interval)
         return partial(self._uncertain_scores.spread, interval=interval)
 
-    def _item_mask(self, items: Any) -> np.ndarray:
-        mask = np.zeros(len(self.items), bool)
-        mask[self.items.indices(items)] = True
-        return mask
-
-    def _pair_mask(self, items_of_user: Mapping[Any, Any]) -> sp.csr_array:
-        items = [self.items.indices(ids) for ids in items_of_user.values()]
-        rows = np.repeat(self.users.indices(items_of_user.keys()), [len(ids) for ids in items] or 0)
-        columns = np.concatenate([np.zeros(0, int), *items])
-        return sp.csr_array((np.ones(len(rows), bool), (rows, columns)), shape=self.scorer.shape)
+    def _mask(self, given: Any, are_candidates: bool) -> Any:
+        """Of the items or, if users are given too, of the pairs."""
+        what, users = "among the candidates" if are_candidates else "among the exclusions", None
+        if isinstance(given, Mapping):
+            lists = [as_index(ids).tolist() for ids in given.values()]
+            users = [user for user, ids in zip(given, lists, strict=True) for _ in ids]
+            given = [item for ids in lists for item in ids]
+        elif is_table(given):
+            rows = read_items(given, self.training.reading)
+            if are_candidates and rows.empty:
+                raise InputError("The table of candidates has no items.")
+            given, users = rows["item"], rows.get("user")
+        items = self.items.known(given, what, may_lack_all=not are_candidates)
+        if users is None:
+            return np.bincount(items[items >= 0], minlength=len(self.items)) > 0
+        owners = self.users.known(users, what, may_lack_all=not are_candidates)
+        is_known = (items >= 0) & (owners >= 0)
+        return sp.csr_array((is_known[is_known], (owners[is_known], items[is_known])), self.scorer.shape)
 
     def _frame(
         self, lists: Lists, owners: Vocabulary, listed: str, more: PairColumns = _no_columns

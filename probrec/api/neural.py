@@ -45,7 +45,7 @@ def fit_neural(model: Neural, data: Interactions, run: Run) -> Fit:
             }
         if isinstance(model, SkipGram):
             posterior = posterior | {
-                "user_factors": Point(mean_vectors(data.matrix, posterior["item_factors"].mean))
+                "user_factors": Point(mean_vectors(data.likings().matrix, posterior["item_factors"].mean))
             }
         return posterior
 

@@ -8,14 +8,16 @@ import pandas as pd
 import scipy.sparse as sp
 
 from probrec.api.fields import FitFields, sites_scorer
-from probrec.data.catalogue import item_table, read_titles, tally
-from probrec.data.columns import Column, Columns
+from probrec.data.catalogue import item_table, key_of, read_titles, tally
+from probrec.data.columns import Column, Columns, Maybe, Recalled
 from probrec.errors import InputError, check_count
 from probrec.inference.new_items import with_convolved_items, with_new_items
+from probrec.memory import refusing_out_of_memory
 from probrec.models.pfep import WEIGHTS_SITE
 
 
 class ReadingText(FitFields):
+    @refusing_out_of_memory("Adding the items")
     def add_items(
         self,
         table: Any,
@@ -39,7 +41,11 @@ class ReadingText(FitFields):
             raise InputError(
                 "A model with context cannot take new items. Fit it again with the larger table."
             )
-        titles, notes = read_titles(item_table(table, item, text, encoding=encoding))
+        reading = self.training.reading
+        key, columns = key_of(item, reading.item_key, reading.item), reading.item_text or reading.text
+        if text is None and columns and all(isinstance(name, str) for name in columns):
+            text = [Recalled(columns[0]), *map(Maybe, columns[1:])]  # type: ignore[list-item]
+        titles, notes = read_titles(item_table(table, key, text, encoding=encoding))
         is_new, items = self.items.match(titles.index) < 0, self.items.extended(titles.index)
         if not is_new.any():
             return self
@@ -72,6 +78,7 @@ class ReadingText(FitFields):
             training=replace(self.training, notes=notes),
             titles=pd.Series([*old_titles, *titles[is_new]], items.ids),
             text=self.text.followed_by(new),
+            popularity=None if self.popularity is None else np.pad(self.popularity, (0, is_new.sum())),
         )
 
     def top_words(self, n: int = 10) -> pd.DataFrame:

@@ -64,8 +64,8 @@ def _predictive(fit: Fit, test: Interactions | None) -> Iterator[str]:
     yield page.section(
         "Predictive checks", f"The training data beside {_COPIES} copies simulated from the fit."
     )
-    yield page.image(plots.activity(fit.observed, copies), "Activity and popularity, observed and simulated")
-    yield page.table(checks.predictive_checks(fit.observed, copies).reset_index())
+    yield page.image(plots.activity(fit.evidence, copies), "Activity and popularity, observed and simulated")
+    yield page.table(checks.predictive_checks(fit.evidence, copies).reset_index())
     if test is None:
         yield page.section("Calibration", "This needs held-out rows: give them with --test.")
         return

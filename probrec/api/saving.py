@@ -4,22 +4,31 @@ from dataclasses import asdict, fields, replace
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
+from probrec.api import migrations
 from probrec.api.fields import FitFields
 from probrec.api.text_saving import describe_text, rebuild_text
 from probrec.api.training import Training
+from probrec.data.options import ReadOptions
+from probrec.data.packing import PackedLog, pack, unpack
 from probrec.data.vocabulary import Vocabulary
-from probrec.errors import InputError
+from probrec.errors import InputError, note_unused
 from probrec.files import FilePath
 from probrec.inference.posterior import FAMILIES, Posterior, Structure
-from probrec.models import MODELS
+from probrec.models import MODELS, ContextSplit
 from probrec.models.variant import WithPriors
 from probrec.serving import storage
 from probrec.serving.records import describe, rebuild
 
 
-def write_fit(fit: FitFields, path: FilePath) -> None:
-    arrays: storage.Arrays = {}
+def write_fit(fit: FitFields, path: FilePath) -> int:
+    """Returns the file's checksum."""
+    assert fit.stored_log is not None
+    log = PackedLog.of(fit.stored_log, fit.users, fit.items)
+    arrays: storage.Arrays = {"log": log.packed}
+    for side, cells in fit.side_tables.items():
+        arrays[f"table/{side}"] = pack(cells.reset_index(names=""))
     record = {
         "users": fit.users.ids.tolist(),
         "items": fit.items.ids.tolist(),
@@ -31,8 +40,10 @@ def write_fit(fit: FitFields, path: FilePath) -> None:
         "structure": fit.structure and asdict(fit.structure),
         "text": fit.text and describe_text(fit.text, arrays),
         "context": describe(fit.context, "context", arrays),
+        "log": {name: getattr(log, name) for name in ("other_users", "other_items", "batch_starts", "rows")},
+        "popularity": describe(fit.popularity, "popularity", arrays),
     }
-    storage.write(path, record, arrays)
+    return storage.write(path, record, arrays)
 
 
 def describe_posterior(posterior: Posterior, arrays: storage.Arrays) -> dict[str, str]:
@@ -73,12 +84,19 @@ def read_fields(path: FilePath, model: Any, encoder: Any) -> dict[str, Any]:
         )
         structure = record["structure"] and Structure(**record["structure"])
         _check_sizes(posterior, structure, context, observed.shape)
-        training = Training(**record["training"])
-        if training.model in MODELS:
-            model = MODELS[training.model].restore(training.settings, model)
-        elif isinstance(model, WithPriors):
-            settings = {name: training.settings[name] for name in model.base.settings()}
-            model = replace(model, base=model.base.restore(settings, model.base))
+        log: Any
+        if "log" in record:
+            described, log = record["training"], PackedLog(arrays["log"], users, items, **record["log"])
+        else:
+            described = migrations.training_from_1(record, observed, context)
+            log = migrations.log_from_1(users, items, observed, context, described.get("feedback", "counts"))
+        training = Training(**described | {"reading": ReadOptions(**described["reading"])})
+        popularity = rebuild(record.get("popularity"), arrays)
+        if popularity is not None and popularity.shape != (len(items),):
+            raise ValueError(f"the popularity has the shape {popularity.shape}")
+        if encoder is not None and not record["text"]:
+            note_unused(f"encoder= is unused: this {training.model} encodes no new items.")
+        tables = {side: arrays.get(f"table/{side}") for side in ("item", "user")}
         return {
             "users": users,
             "items": items,
@@ -88,9 +106,41 @@ def read_fields(path: FilePath, model: Any, encoder: Any) -> dict[str, Any]:
             "training": training,
             "structure": structure,
             "titles": record["titles"] and pd.Series(record["titles"], items.ids),
-            "model": model,
+            "model": _restored(training, model, is_certain="log" in record),
             "text": record["text"] and rebuild_text(record["text"], arrays, encoder),
             "context": context,
+            "stored_log": log,
+            "side_tables": {
+                side: unpack(x).set_index("").rename_axis(None) for side, x in tables.items() if x is not None
+            },
+            "popularity": popularity,
         }
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
+    except _WrongModel:
+        raise
+    except (AttributeError, LookupError, TypeError, ValueError, pa.ArrowException) as error:
         raise InputError(f"{path} is not a consistent model file: {error!r}.") from None
+
+
+class _WrongModel(InputError):
+    """The fault is the caller's, and not the file's."""
+
+
+def _restored(training: Training, given: Any, is_certain: bool) -> Any:
+    """The model with its resolved settings, or None if that takes code that was not given.
+
+    Format 1 did not record subclasses, so there it `is_certain` only of the built-in class.
+    """
+    if training.model not in MODELS:
+        if isinstance(given, WithPriors):
+            settings = {name: training.settings[name] for name in given.base.settings()}
+            return replace(given, base=given.base.restore(settings, given.base))
+        return given
+    built_in = MODELS[training.model]
+    if given is None:
+        return None if training.subclass else built_in.restore(training.settings, None)
+    given = given.model if isinstance(given, ContextSplit) else given
+    is_subclass = type(given) is not built_in
+    if not isinstance(given, built_in) or (is_certain and is_subclass != bool(training.subclass)):
+        name = training.subclass or built_in.__name__
+        raise _WrongModel(f"This file holds a {name}, and model= is a {type(given).__name__}.")
+    return type(given).restore(training.settings, given)

@@ -37,12 +37,12 @@ def fit_in_context(data: Interactions, split: ContextSplit, fit_to: FitTo) -> Fi
 
 
 def _best_blend(data: Interactions, split: ContextSplit, fit_to: FitTo) -> float:
-    train, validation = splits.split(data, _VALIDATION_SHARE, seed=_VALIDATION_SEED)
-    if len(validation) < _FEWEST_HELD_OUT or not train.total:
+    train, validation = splits.split(data, _VALIDATION_SHARE, by="random", seed=_VALIDATION_SEED)
+    if len(validation) < _FEWEST_HELD_OUT or not train.likings().total:
         return 0.5
     trial = _fit_both(train, str(split.by), 0.0, fit_to)
-    cases = cases_of(trial, validation, False, None)[1]
     metric, sign = ("rmse", -1) if getattr(split.model, "predicts_ratings", False) else ("ndcg", 1)
+    cases = cases_of(trial, validation, metric == "rmse", None)[1]
     if metric == "ndcg" and not any(case.held_out.relevant.any() for case in cases):
         return 0.5
 

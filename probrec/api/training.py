@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from probrec.data.options import ReadOptions
+
 
 @dataclass(frozen=True)
 class Training:
@@ -21,10 +23,16 @@ class Training:
     updates: dict[str, str] = field(default_factory=dict)
     feedback: str = "counts"  # how repeated pairs were merged
     notes: list[str] = field(default_factory=list)  # on the items' text, or on what `auto` chose
-    reading: dict[str, Any] = field(default_factory=dict)  # as in `Interactions`
+    reading: ReadOptions = field(default_factory=ReadOptions)
     bulk: float = math.inf  # the cap on a pair's count
     updated_pairs: int = 0  # since the last whole fit
-    batches: list[int] = field(default_factory=list, repr=False)  # checksums of the updates that had times
+    like_threshold: float | None = None  # of ratings
+    learns_likings: bool = False  # and not the ratings themselves
+    # What it takes to fit again in the same way:
+    options: dict[str, Any] = field(default_factory=dict)  # of `fit`, with names in place of code
+    left_to_data: list[str] = field(default_factory=list)  # the settings that were not given
+    split: list[Any] = field(default_factory=lambda: ["none", None])  # `by` and `blend` of `ContextSplit`
+    subclass: str | None = None  # the name of the model's class, if that only derives from a built-in one
 
     def __str__(self) -> str:
         text = self.model + (

@@ -8,7 +8,7 @@ import optuna
 import pandas as pd
 from tqdm import tqdm
 
-from probrec.api.fitting import as_model, fit, shows_bar
+from probrec.api.fitting import as_model, check_fit_options, fit, shows_bar
 from probrec.api.result import Fit
 from probrec.data.interactions import Interactions, check_interactions
 from probrec.data.splits import Split, split
@@ -51,16 +51,14 @@ class Search:
         model = replace(self.model, **trial.params) if trial else self.model
         try:
             result = fit(model, self.train, progress=False, **self.options)
+            seconds = time.perf_counter() - start
+            score = validation_score(result.scorer, self.held_out, self.of_ratings)
         except (InputError, NumericalError):  # such as settings that need too much memory
             if trial is None:
                 raise
             self._study.tell(trial, state=optuna.trial.TrialState.FAIL)
             self.rows.append(trial.params | {"score": float("nan"), "seconds": time.perf_counter() - start})
             return
-        seconds, score = (
-            time.perf_counter() - start,
-            validation_score(result.scorer, self.held_out, self.of_ratings),
-        )
         self.scoring_seconds = time.perf_counter() - start - seconds
         settings = {name: result.training.settings[name] for name in self.space}
         if trial:
@@ -119,8 +117,9 @@ def tune(
         raise InputError(
             f"There is nothing to tune in {list(space)}. {model.name} has the settings {list(vars(model))}."
         )
-    if model.predicts_ratings:
-        data, validation = data.read_as("ratings"), validation and validation.read_as("ratings")
+    check_fit_options(options)
+    data = data.as_ratings() if model.predicts_ratings else data
+    validation = None if validation is None else validation.rated_as(data.like_threshold)
     parts = validation_parts(data, seed) if validation is None else (data, validation)
     search = Search(model, parts, model.predicts_ratings, space, seed=seed, **options)
     for _ in tqdm(
@@ -143,12 +142,13 @@ def validation_parts(data: Interactions, seed: int) -> Split:
     merged = Interactions.from_sparse(
         data.matrix, users=data.users.ids, items=data.items.ids, feedback=data.feedback
     )
+    kept = ("titles", "features", "attributes", "like_threshold", "reading")
     train, validation = split(
-        replace(merged, titles=data.titles, features=data.features, attributes=data.attributes),
+        replace(merged, **{name: getattr(data, name) for name in kept}),
         VALIDATION_SHARE,
         seed=seed + 1_000_003,
     )
-    if not (train.total and len(validation)):
+    if not (train.likings().total and len(validation)):
         raise InputError(f"{len(merged)} pairs are too few to hold some out for validation.")
     return train, validation
 

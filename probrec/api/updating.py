@@ -1,6 +1,7 @@
-"""`Fit.update`: new rows, users and items, from where the fit stands."""
+"""`Fit.update`: a merge of logs, and then a few steps from where the fit stands, or a refit."""
 
-import zlib
+import copy
+import math
 from dataclasses import replace
 from typing import Any, Self
 
@@ -8,142 +9,217 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from probrec.api.fields import sites_scorer
+from probrec.api.fields import popularity_of, sites_scorer
 from probrec.api.folding import folder_of
 from probrec.api.newcomers import Newcomers
 from probrec.api.reading_text import ReadingText
+from probrec.data.catalogue import SideTables, merged_titles, tally
+from probrec.data.feedback import capped, feedback_of_name, likings
 from probrec.data.interactions import Interactions
+from probrec.data.labels import Labels, merged_tables
+from probrec.data.log import Log
+from probrec.data.reading import Batch
 from probrec.errors import InputError
-from probrec.models import PLSA, CoTrainHybrid
-from probrec.sparse.similarity import with_data
+from probrec.memory import refusing_out_of_memory
+from probrec.models import PLSA, ContextSplit, Model
+from probrec.sparse.similarity import as_ones
 
+NOTHING_NEW = "nothing new"
+_UPDATED = "updated with"
 _MOST_UPDATED = 0.25  # of all pairs. Past it the old factors no longer describe the data
-_REMEMBERED_BATCHES = 1000
 
 
 class Updating(Newcomers, ReadingText):
+    @refusing_out_of_memory("The update")
     def update(self, rows: Any, *, refit: bool | None = None, **reading: Any) -> Self:
         """A new `Fit` that also has these rows, and their new users and items. Old ids keep their meaning.
 
+        Rows that the fit holds already are skipped, returns cancel earlier purchases, and of ratings the
+        latest stands. `training.notes[-1]` says what was done.
+
         Args:
             rows: `Interactions`, or whatever `read` takes, which is then read as the training rows were.
-            refit: Fit all the rows anew, with the same settings. By default if the model has no quicker
+            refit: Fit all the rows anew, as the first fit did. By default if the model has no quicker
                 way, or once a quarter of its pairs have come by updates.
-            reading: Options of `read` that differ from the training rows'.
+            reading: Options of `read` that differ from the training rows', and tables of items and users.
         """
-        self._check_can_update()
-        new = self.read(rows, **reading)
-        batches = self._with_batch(new)
-        base, new = self._with_items_of(new), new.without_context()
-        users, items = base.users.extended(new.users.ids), base.items.extended(new.items.ids)
-        pairs, shape = new.matrix.tocoo(), (len(users), len(items))
-        places = users.match(new.users.ids)[pairs.row], items.match(new.items.ids)[pairs.col]
-        old, added = (
-            base.observed.copy(),
-            sp.csr_array((pairs.data, tuple(x.astype(np.int32) for x in places)), shape),
-        )
-        old.resize(shape)
-        merged, added = self._merged(old, added)
-        titles = _titles(base.titles, new, items)
-
-        folder, updated = folder_of(base), self.training.updated_pairs + added.nnz
-        is_quick = folder is not None and not isinstance(self.model, PLSA)
-        if refit is False and not is_quick:
-            raise InputError(f"This {self.training.model} has no update but a refit.")
-        note = f"updated with {len(new):,} rows, {len(users) - len(self.users):,} new users"
-        note += f" and {len(items) - len(self.items):,} new items"
-        if refit or (refit is None and (not is_quick or updated > _MOST_UPDATED * merged.nnz)):
-            data = Interactions.from_sparse(
-                merged, users=users.ids, items=items.ids, feedback=self.training.feedback
-            )
-            result, updated = self._refitted(replace(data, titles=titles, reading=self.training.reading)), 0
-            notes = [*result.training.notes, f"{note}, by a refit"]
-        else:
-            posterior = folder.absorb(old, merged, added)
-            scorer = sites_scorer(self.model, posterior, self.structure)
-            result = replace(
-                base,
-                users=users,
-                items=items,
-                observed=merged,
-                scorer=scorer,
-                posterior=posterior,
-                titles=titles,
-            )
-            notes = [*(x for x in self.training.notes if not x.startswith("updated with")), note]
-        return replace(
-            result, training=replace(result.training, notes=notes, updated_pairs=updated, batches=batches)
-        )
-
-    def _check_can_update(self) -> None:
         if self.model is None:
             raise InputError("An update needs this model's own code again: pr.load(path, model=...).")
-        settings = self.training.settings
-        has_labels = (
-            isinstance(self.model, CoTrainHybrid)
-            or settings.get("genres")
-            or settings.get("using", "ratings") != "ratings"
-        )
-        if self.context is not None or has_labels:
+        batch, tables = self._read_update(rows, reading)
+        log, spelling = self.log.merged(batch.log, batch.reading.time_format, batch.reading.time_spelling)
+        data = self._interactions(log, batch, spelling, tables)
+        added = len(log) - len(self.log)
+        remarks = [*tally({"rows skipped, as the model holds them": len(batch.log) - added}), *batch.notes]
+        remarks += [*tables.notes, *self._caveats(batch)]
+        if not (added or refit or self._has_other_side(data)):
+            return self._noted(self, ", ".join([NOTHING_NEW, *remarks]))
+
+        note = f"{_UPDATED} {added:,} rows, {data.n_users - len(self.users):,} new users"
+        note += f" and {data.n_items - len(self.items):,} new items"
+        result = None if refit else self._stepped(data, is_forced=refit is False)
+        if result is None:
+            result, note = replace(self._refitted(data), versions=self.versions), f"{note}, by a refit"
+        return self._noted(result, ", ".join([note, *remarks, *data.describe_cap(result.training.bulk)]))
+
+    def _read_update(self, rows: Any, options: dict[str, Any]) -> tuple[Batch, SideTables]:
+        reading, is_rated = self.training.reading, self.training.feedback == "ratings"
+        if options.get("feedback") not in (None, reading.feedback):
+            raise InputError(f"This model's values are {reading.feedback}, and an update cannot change that.")
+        if self.context is not None:
+            by_position = any(isinstance(column, int) for column in reading.context or ())
+            recalled = reading.context if by_position else self.context_columns
+            options = options if isinstance(rows, Interactions) else {"context": recalled} | options
+        needs_values = is_rated or (reading.has_values and not reading.is_binary)
+        batch, tables = self._read_later(rows, options, needs_values)
+        if is_rated and isinstance(rows, Interactions) and not rows.has_values:
+            raise InputError("This model's values are ratings, and these rows have none.")
+        names = feedback_of_name(reading.value), feedback_of_name(batch.reading.value)
+        if names[1] == "ratings" != names[0] and not (is_rated or reading.is_binary):
             raise InputError(
-                "A model does not keep context, features or attributes. Fit it again to all the rows."
+                f"This model's values are counts, and the column {batch.reading.value!r} has ratings."
             )
+        if self.context is not None and batch.log.context is None and batch.log.times is not None:
+            derived = [name for name in self.context.dimensions if name.startswith("time:")]
+            batch = (
+                replace(batch, log=batch.log.with_parts_of_time(derived))
+                if derived and len(batch.log)
+                else batch
+            )
+        return batch, tables
 
-    def _with_batch(self, new: Interactions) -> list[int]:
-        """A nightly job that is run again must not count its rows twice. Only times can tell."""
-        if new.times is None:
-            return self.training.batches
-        checksum = zlib.crc32(pd.util.hash_pandas_object(new.to_frame(), index=False).to_numpy().tobytes())
-        if checksum in self.training.batches:
-            raise InputError("This model has been updated with these very rows already.")
-        return [*self.training.batches[-_REMEMBERED_BATCHES:], checksum]
+    def _interactions(self, log: Log, batch: Batch, spelling: str | None, tables: SideTables) -> Interactions:
+        """All the rows, with all that is known of their items and users."""
+        old, new = self.training.reading, batch.reading
+        reading = replace(
+            old,
+            time=new.time if old.time is None else old.time,
+            time_format=old.time_format or new.time_format,
+            time_spelling=spelling,
+            like_threshold=old.like_threshold if new.like_threshold is None else new.like_threshold,
+        )
+        data = Interactions.from_log(log, reading, (self.users, self.items))
+        items = data.items if tables.items is None else data.items.extended(tables.items)
+        features = merged_tables(self.side_tables.get("item"), tables.features)
+        attributes = merged_tables(self.side_tables.get("user"), tables.attributes)
+        return replace(
+            data,
+            items=items,
+            titles=merged_titles(items, tables.titles, self.titles, batch.titles),
+            features=None if features is None else Labels.of(features, "item"),
+            attributes=None if attributes is None else Labels.of(attributes, "user"),
+        )
 
-    def _with_items_of(self, new: Interactions) -> Self:
+    def _caveats(self, batch: Batch) -> list[str]:
+        notes = []
+        if batch.log.context is not None and self.context is None:
+            notes.append("the context is unused, as the model has none")
+        if (
+            len(batch.log)
+            and batch.log.times is not None
+            and (self.log.times is None or self.log.times.hasnans)
+        ):
+            notes.append("some of the model's rows have no times, so they are not known if they come again")
+        return notes
+
+    def _has_other_side(self, data: Interactions) -> bool:
+        """Whether anything but the rows has changed."""
+        tables = data.side_tables
+        titles = [None if x is None else x.tolist() for x in (self.titles, data.titles)]
+        return (
+            data.n_items != len(self.items)
+            or titles[0] != titles[1]
+            or data.like_threshold != self.training.like_threshold
+            or tables.keys() != self.side_tables.keys()
+            or not all(
+                x.sort_index().equals(self.side_tables[side].sort_index()) for side, x in tables.items()
+            )
+        )
+
+    def _stepped(self, data: Interactions, is_forced: bool) -> Self | None:
+        """By the model's quick update. None if a refit is due."""
+        if folder_of(self) is None or isinstance(self.model, PLSA) or self.context is not None:
+            if is_forced:
+                raise InputError(f"This {self.training.model} has no update but a refit.")
+            return None
+        limit, observed = math.inf, data.matrix.copy()
+        if data.feedback == "counts":
+            limit = 1.0 if data.reading.is_binary else self.training.options.get("bulk") or data.bulk_limit
+            observed.data = capped(observed.data, limit)
+        learns_likings = data.feedback == "ratings" and not self.model.predicts_ratings
+        old, merged = self.evidence.copy(), likings(observed, data.like_threshold if learns_likings else None)
+        old.resize(merged.shape)
+        changed = abs(merged - old) + abs(as_ones(merged) - as_ones(old))  # a new rating may be 0
+        updated_pairs = self.training.updated_pairs + changed.nnz
+        if not is_forced and updated_pairs > _MOST_UPDATED * merged.nnz:
+            return None
+
+        base = self._with_items_of(data)
+        posterior = folder_of(base).absorb(old, merged, sp.csr_array(changed))
+        training = replace(
+            self.training,
+            reading=data.reading,
+            bulk=limit,
+            like_threshold=data.like_threshold,
+            learns_likings=learns_likings,
+            updated_pairs=updated_pairs,
+        )
+        return replace(
+            base,
+            users=data.users,
+            items=data.items,
+            observed=observed,
+            scorer=sites_scorer(self.model, posterior, self.structure),
+            posterior=posterior,
+            training=training,
+            titles=data.titles,
+            stored_log=data.log,
+            side_tables=data.side_tables,
+            popularity=popularity_of(likings(observed, data.like_threshold)),
+        )
+
+    def _with_items_of(self, data: Interactions) -> Self:
         """A text model's new items start from their text."""
-        if self.text is None or (self.items.match(new.items.ids) >= 0).all():
+        if self.text is None or data.n_items == len(self.items):
             return self
-        return self.add_items(pd.Series("", new.items.ids) if new.titles is None else new.titles)
-
-    def _merged(self, old: sp.csr_array, added: sp.csr_array) -> tuple[sp.csr_array, sp.csr_array]:
-        """Also what is really added."""
-        if self.training.feedback == "ratings":
-            # Sums of matrices drop zeros, so they add up places, of which the later one stands.
-            places = with_data(old, np.arange(1, old.nnz + 1)).maximum(
-                with_data(added, np.arange(added.nnz) + old.nnz + 1)
-            )
-            merged = with_data(places, np.append(old.data, added.data)[places.data - 1])
-            return merged, (merged - old).maximum(0) if self.structure else added  # there, values are counts
-        merged = old + added
-        limit = self.training.bulk
-        if merged.data.max() <= limit:
-            return merged, added
-        merged = with_data(merged, np.minimum(merged.data, np.float32(limit))).maximum(old)
-        return merged, merged - old
+        titles = pd.Series("", data.items.ids) if data.titles is None else data.titles
+        return self.add_items(titles.iloc[len(self.items) :])
 
     def _refitted(self, data: Interactions) -> Self:
         from probrec.api.fitting import fit
 
-        training, options = self.training, {}
-        if getattr(self.model, "is_iterative", True):
-            is_chosen = self.structure is not None
-            options = {
-                "chains": len(training.stopped_by),
-                "dropout": training.dropout,
-                "method": training.method if is_chosen else None,
-            }
+        training, model = self.training, self.model
+        options = training.options | {name: self._code_again(name) for name in ("guide", "optimizer")}
+        options |= {name: x for name, x in self.unsaved.items() if name in ("devices", "stream")}
         if self.text is not None and self.text.vectors is not None:
-            if self.text.encoder is None:
-                raise InputError("A refit needs the encoder again. Fit the model to all the rows.")
             options["encoder"] = self.text.encoder
-        return fit(self.model, data, seed=training.seed, bulk=training.bulk, **options)  # type: ignore[arg-type, return-value]
+            if self.text.encoder is None and len(self.text.vectors) < data.n_items:
+                raise InputError("A refit needs the new items' vectors. Give them to add_items first.")
+            if self.text.encoder is None:
+                options["encoder"] = np.asarray(self.text.vectors)
+        if isinstance(model, Model):
+            model = model.with_settings(**dict.fromkeys(training.left_to_data))
+        return fit(ContextSplit(model, *training.split), data, **options)  # type: ignore[return-value]
 
+    def _code_again(self, option: str) -> Any:
+        """A file holds only the name of a guide or an optimiser, which is enough for NumPyro's own guides."""
+        name, code = self.training.options.get(option), self.unsaved.get(option)
+        if name is None:
+            return code
+        from numpyro.infer import autoguide
 
-def _titles(old: pd.Series | None, new: Interactions, items: Any) -> pd.Series | None:
-    """An item keeps the title that it has."""
-    if old is None and new.titles is None:
-        return None
-    titles = pd.Series("", items.ids, str) if old is None else old.reindex(items.ids, fill_value="")
-    if new.titles is not None:
-        later = new.titles.set_axis(items.ids[items.match(new.items.ids)]).reindex(items.ids, fill_value="")
-        titles = titles.mask(titles == "", later)
-    return titles
+        if isinstance(code, autoguide.AutoGuide):  # it keeps the sizes of the data that it saw first
+            code = copy.copy(code)
+            code.prototype_trace = None
+        if code is not None:
+            return code
+        if option == "guide" and name in autoguide.__all__:
+            return getattr(autoguide, name)
+        raise InputError(f"A refit needs the {option} again, in Python: pr.load(path, {option}=...).")
+
+    @staticmethod
+    def _noted(fit: Any, note: str) -> Any:
+        """The note of the last update, which also gives the cap, replaces those of earlier ones."""
+        is_stale = (_UPDATED, NOTHING_NEW) if note.startswith(_UPDATED) else (NOTHING_NEW,)
+        notes = [old for old in fit.training.notes if not old.startswith(is_stale)]
+        notes = [old for old in notes if not ("counts capped" in old and "counts capped" in note)]
+        return replace(fit, training=replace(fit.training, notes=[*notes, note]))

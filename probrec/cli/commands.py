@@ -10,21 +10,23 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 import probrec as pr
 from probrec.cli.demo import run_demo
 from probrec.data import files
 from probrec.data.columns import listed
-from probrec.data.context import context_roles, read_context
 from probrec.data.interactions import Interactions
-from probrec.data.tables import load_table, read_ids
-from probrec.data.writing import write, write_csv
-from probrec.errors import InputError
-from probrec.files import check_destination
+from probrec.data.side_files import read_items
+from probrec.data.writing import check_format, write, write_csv
+from probrec.errors import InputError, note_unused
+from probrec.files import check_destination, locked
 
-_SIDE_TABLES = ("items", "text", "features", "users", "attributes")
+_SIDE_TABLES = ("items", "item_key", "text", "features", "users", "user_key", "attributes")
+_READING = (
+    *("user", "item", "value", "time", "context", "feedback", "like_threshold", "returns", "missing"),
+    *("encoding", "decimal", "time_format"),
+)
 _GIVEN = ("given", "test_users", "train_users")
 
 
@@ -43,23 +45,28 @@ def models(arguments: Namespace) -> None:
 def split(arguments: Namespace) -> None:
     names = Path(arguments.train), Path(arguments.test)
     paths = [names]
-    if (arguments.folds is not None) + (arguments.by != "random") + ("given" in arguments) > 1:
+    if "given" in arguments and (arguments.folds is not None or arguments.by not in (None, "random")):
         raise InputError("Choose one way to split: --folds, --given or --by.")
+    if "test_size" in arguments and ("given" in arguments or arguments.folds is not None):
+        note_unused("--test-size is unused with --folds or --given.")
+    if "given" not in arguments and _pick(arguments, *_GIVEN):
+        note_unused("--test-users and --train-users are unused without --given.")
     if arguments.folds is not None:
         paths = [tuple(p.with_stem(f"{p.stem}-{n + 1}") for p in names) for n in range(arguments.folds)]  # type: ignore[misc]
     _check_outputs([path for pair in paths for path in pair], [arguments.data])
+    for name in names:
+        check_format(name)
     data = _read(arguments.data, arguments)
     if "given" in arguments:
         splits = [pr.given_n(data, seed=arguments.seed, **_pick(arguments, *_GIVEN))]
     elif arguments.folds is None:
-        options = {"by": arguments.by, "seed": arguments.seed, "time_format": arguments.time_format}
-        splits = [pr.split(data, arguments.test_size, **options)]
+        splits = [pr.split(data, **_pick(arguments, "test_size", "by", "seed"))]
     else:
-        splits = pr.kfold(data, arguments.folds, seed=arguments.seed)
+        splits = pr.kfold(data, arguments.folds, by=arguments.by, seed=arguments.seed)
     for parts, pair in zip(splits, paths, strict=True):
         for part, path in zip(parts, pair, strict=True):
             write(
-                [part.to_frame().rename(columns={"value": "rating"} if data.feedback == "ratings" else {})],
+                part.to_frame().rename(columns={"value": "rating"} if data.feedback == "ratings" else {}),
                 path,
             )
             _remark(f"Wrote {len(part):,} rows to {path}.")
@@ -75,7 +82,7 @@ def fit(arguments: Namespace) -> None:
     if arguments.coordinator or arguments.processes != 1:
         pr.distributed.join(arguments.coordinator or "", arguments.processes, arguments.process_id)
     data = _read(arguments.data, arguments, **_pick(arguments, *_SIDE_TABLES))
-    validation = None if arguments.validation is None else _read(arguments.validation, arguments)
+    validation = _held_out(arguments.validation, data, arguments)
     start = time.perf_counter()
     options = _pick(
         arguments,
@@ -99,11 +106,21 @@ def fit(arguments: Namespace) -> None:
 def update(arguments: Namespace) -> None:
     output = arguments.output or arguments.file
     _check_outputs([output], [arguments.data, arguments.items, arguments.users])
-    result = pr.load(arguments.file)
-    rows = _read(arguments.data, arguments, result.read, **_pick(arguments, *_SIDE_TABLES))
-    result = result.update(rows, refit=arguments.refit)
-    result.save(output)
-    _remark(f"Saved {output}, {result.training.notes[-1]}.")
+    from probrec.api.updating import NOTHING_NEW
+
+    with locked(output):  # a second update waits, and then starts from this one's result
+        old = pr.load(arguments.file)
+        if arguments.binary and not old.training.reading.is_binary:
+            raise InputError("This model counts its values, so an update cannot be --binary.")
+        result = old.update(
+            arguments.data, refit=arguments.refit, **_pick(arguments, *_READING, *_SIDE_TABLES)
+        )
+        note = result.training.notes[-1]
+        if note.startswith(NOTHING_NEW) and Path(output).resolve() == Path(arguments.file).resolve():
+            _remark(f"Left {output} as it is: {note}.")
+            return
+        result.save(output)
+    _remark(f"Saved {output}, {note}.")
 
 
 def tune(arguments: Namespace) -> None:
@@ -113,7 +130,7 @@ def tune(arguments: Namespace) -> None:
     )
     model = pr.models.make_model(arguments.model, settings := _settings(arguments.set))
     data = _read(arguments.data, arguments, **_pick(arguments, *_SIDE_TABLES))
-    validation = None if arguments.validation is None else _read(arguments.validation, arguments)
+    validation = _held_out(arguments.validation, data, arguments)
     space = {name: values for name, values in model.space.items() if name not in settings}
     options = _pick(arguments, "chains", "seed")
     found = pr.tune(model, data, validation, space=space, **_pick(arguments, "budget", "trials"), **options)
@@ -136,41 +153,18 @@ def recommend(arguments: Namespace) -> None:
         users = (result.users.ids if users is None else users)[arguments.process_id :: arguments.processes]
     options["context"] = _situation(result, arguments.context)
     if arguments.history:
-        rows = options["history"] = _read(
-            arguments.history, Namespace(encoding=arguments.encoding), result.read
-        )
-        if unknown := np.count_nonzero(result.items.match(rows.items.ids) < 0):
-            _remark(f"Left out {unknown:,} items that the model does not know.")
-    item_files = _pick(arguments, "candidates", "exclude").items()
-    items = {
-        name: result.items.cast(read_ids(path, "item", arguments.encoding))
-        for name, path in item_files
-        if path
-    }
-    _emit(
-        result.recommend_in_chunks(users, arguments.n, **options, **items),
-        arguments,
-    )
+        options["history"] = _read(arguments.history, Namespace(encoding=arguments.encoding), result)
+    for name, path in _pick(arguments, "candidates", "exclude").items():
+        if path is not None:
+            options[name] = read_items(path, result.training.reading, arguments.encoding)
+    _emit(result.recommend_in_chunks(users, arguments.n, **options), arguments)
 
 
 def predict(arguments: Namespace) -> None:
     result = _load(arguments, arguments.pairs)
-    wanted = (
-        _pick(arguments, "user", "item")
-        | {"value": None, "time": None}
-        | context_roles(result.context_columns)
-    )
-    found = load_table(arguments.pairs, wanted, arguments.encoding)
-    table, context = found.frame[["user", "item"]], read_context(found, result.context_columns)
-    table = table if context is None else table.assign(**context.set_axis(table.index))
-    if arguments.skip_unknown:
-        known = (result.users.match(table["user"]) >= 0) & (result.items.match(table["item"]) >= 0)
-        _remark(f"Left out {(~known).sum():,} pairs with an unknown id.")
-        table = table[known]
-    pairs = table.assign(user=result.users.cast(table["user"]), item=result.items.cast(table["item"]))
+    options = _pick(arguments, "interval", "skip_unknown", "user", "item", "encoding")
     _emit(
-        [result.predict(pairs, context=_situation(result, arguments.context), interval=arguments.interval)],
-        arguments,
+        [result.predict(arguments.pairs, context=_situation(result, arguments.context), **options)], arguments
     )
 
 
@@ -217,21 +211,37 @@ def compare(arguments: Namespace) -> None:
     _check_outputs(outputs, [arguments.data, arguments.test, arguments.items, arguments.users])
     if arguments.plot:
         picture_format(arguments.plot)
+    if arguments.output:
+        check_format(arguments.output)
     options = _pick(
-        arguments, "folds", "seeds", "by", "test_size", "k", "metrics", "by_group", "chains", "hide", *_GIVEN
+        arguments,
+        "folds",
+        "seeds",
+        "by",
+        "test_size",
+        "k",
+        "metrics",
+        "by_group",
+        "chains",
+        "hide",
+        "include_seen",
+        *_GIVEN,
     )
     if Path(arguments.data[0]).suffix.lower() == ".toml":
-        if arguments.models or arguments.test or arguments.items:
+        about_data = _pick(arguments, "models", "test", "binary", *_READING, *_SIDE_TABLES).values()
+        if len(arguments.data) > 1 or any(x is not None and x is not False for x in about_data):
             raise InputError("An experiment file names its own models and data.")
         studies = pr.run_experiment(arguments.data[0], arguments.study or (), **options)
     else:
+        if arguments.study:
+            raise InputError("--study names a study of an experiment file.")
         entries: dict[str, Any] = {}
         for text in arguments.models or ["popular", "hpf", *["pfep"] * bool(arguments.items)]:
             name, _, assignments = text.partition(":")
             settings = _settings(assignments.split(",") if assignments else None)
             entries |= dict(contenders(text, {"model": name, **settings}))
         data = _read(arguments.data, arguments, **_pick(arguments, *_SIDE_TABLES))
-        test = arguments.test and _read(arguments.test, arguments)
+        test = _held_out(arguments.test, data, arguments)
         studies = [("", pr.compare(entries, data, test, **options))]
     frames = []
     for study, found in studies:
@@ -253,7 +263,7 @@ def report(arguments: Namespace) -> None:
     pr.report(
         result,
         arguments.output,
-        None if arguments.test is None else _read(arguments.test, arguments, result.read),
+        None if arguments.test is None else _read(arguments.test, arguments, result),
     )
     _remark(f"Wrote {arguments.output}.")
 
@@ -263,7 +273,7 @@ def evaluate(arguments: Namespace) -> None:
     options = _pick(arguments, "k", "metrics", "include_seen", "hide", "by_group")
     scores = pr.evaluate(
         result,
-        _read(arguments.test, arguments, result.read, context=arguments.context or result.context_columns),
+        _read(arguments.test, arguments, result, context=arguments.context or result.context_columns),
         **options,
     )
     values = pd.Series([round(score, 6) for score in scores.values()], dtype=object)
@@ -278,14 +288,19 @@ def _remark(text: str) -> None:
     print(text, file=sys.stderr)
 
 
-def _read(source: Any, arguments: Namespace, reader: Any = None, **more: Any) -> Interactions:
-    """`reader` is a fit's `read`, which recalls the options that are not given."""
-    options = _pick(arguments, "user", "item", "value", "time", "context", "feedback", "returns", "missing")
-    options |= _pick(arguments, "encoding", "decimal", "time_format") | more
-    data = (reader or pr.read)(source, **{name: x for name, x in options.items() if x is not None})
+def _read(source: Any, arguments: Namespace, fitted: Any = None, **more: Any) -> Interactions:
+    """A `fitted` model recalls the options that are not given, and has its own cap."""
+    options = {name: x for name, x in (_pick(arguments, *_READING) | more).items() if x is not None}
+    data = (pr.read if fitted is None else fitted.read)(source, **options)
+    data = data.binary() if getattr(arguments, "binary", False) else data
     first, *others = listed(source)
-    _remark(f"Read {first}{' and others' * bool(others)}: {data.summary()}.")
-    return data.binary() if getattr(arguments, "binary", False) else data
+    _remark(f"Read {first}{' and others' * bool(others)}: {data.summary(with_cap=False)}.")
+    return data
+
+
+def _held_out(path: str | None, data: Interactions, arguments: Namespace) -> Interactions | None:
+    """Its values mean what those of `data` do."""
+    return None if path is None else _read(path, arguments, feedback=data.reading.feedback)
 
 
 def _settings(assignments: list[str] | None) -> dict[str, Any]:
@@ -312,6 +327,8 @@ def _situation(result: Any, assignments: list[str] | None) -> dict[str, str] | N
 
 def _load(arguments: Namespace, *other_inputs: str | None) -> Any:
     _check_outputs([arguments.output] if arguments.output else [], [arguments.file, *other_inputs])
+    if arguments.output and arguments.command != "report":
+        check_format(arguments.output)
     return pr.load(arguments.file)
 
 
@@ -321,7 +338,7 @@ def _as_file(encoder: str | None) -> str | None:
 
 def _check_outputs(outputs: Iterable[str | Path], inputs: Iterable[Any]) -> None:
     """Before any work: each output can be written, and would replace no input and no other output."""
-    taken = {path.resolve() for source in inputs if source for path in files.paths(source)}
+    taken = {Path(x.path).resolve() for source in inputs if source for x in files.find(source) if x.is_table}
     for output in outputs:
         check_destination(output)
         if Path(output).resolve() in taken:

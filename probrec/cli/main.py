@@ -3,13 +3,16 @@
 import logging
 import os
 import sys
+import warnings
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 from probrec.cli.compilation_cache import keeping_compilations
 from probrec.cli.parser import build_parser
 from probrec.cli.signals import exit_now, stopping_on_signals
-from probrec.errors import InputError, NumericalError
+from probrec.errors import InputError, NumericalError, UnusedWarning
 from probrec.memory import refusing_out_of_memory
 
 
@@ -28,11 +31,27 @@ def _run_as_process(arguments: Namespace) -> int:
         return _run(arguments)
 
 
+@contextmanager
+def _remarking_on_unused() -> Iterator[None]:
+    """As a plain remark, without the line of Python that a warning shows."""
+    show_others = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *place: Any) -> None:
+        if category is UnusedWarning:
+            print(message, file=sys.stderr)
+        else:
+            show_others(message, category, *place)
+
+    with warnings.catch_warnings(action="default", category=UnusedWarning):
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield
+
+
 def _run(arguments: Namespace) -> int:
     try:
         from probrec.cli import commands
 
-        with refusing_out_of_memory("The command"):
+        with refusing_out_of_memory("The command"), _remarking_on_unused():
             getattr(commands, arguments.command.replace("-", "_"))(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # as in `probrec recommend … | head`

@@ -7,7 +7,7 @@ from typing import Any
 
 from probrec import __version__
 
-_DATA = "CSV, TSV, Parquet or .xlsx files, a folder, or a zip archive"
+_DATA = "CSV, TSV, Parquet, Feather, JSON Lines or .xlsx files, a folder, or a zip archive"
 _SPLITS = ["random", "user", "item", "pair", "time"]
 
 
@@ -39,8 +39,8 @@ def build_parser() -> ArgumentParser:
     split.add_argument("data", nargs="+", metavar="DATA", help=_DATA)
     split.add_argument("--train", required=True, metavar="OUT")
     split.add_argument("--test", required=True, metavar="OUT")
-    split.add_argument("--test-size", type=float, default=0.2, metavar="P", help="(default: 0.2)")
-    split.add_argument("--by", choices=_SPLITS, default="random", help="(default: random)")
+    split.add_argument("--test-size", type=float, default=SUPPRESS, metavar="P", help="(default: 0.2)")
+    split.add_argument("--by", choices=_SPLITS, help="(default: random; with context, pair)")
     split.add_argument(
         "--folds", type=int, metavar="N", help="write N folds, as train-1.csv, test-1.csv and so on"
     )
@@ -98,7 +98,8 @@ def build_parser() -> ArgumentParser:
     add = command("add-items", "Let a text model score more items, with no refit.", uses_model=True)
     add.add_argument("items", metavar="ITEMS", help="a table of items and their text")
     add.add_argument("-o", "--output", required=True, metavar="FILE", help="where to save the larger model")
-    _add_columns(add, "item")
+    add.add_argument("--item", "--item-key", type=_column, metavar="COL", help="its column of ids")
+    _add_encoding(add)
     _add_text(add)
     _add_encoder(add)
 
@@ -109,8 +110,12 @@ def build_parser() -> ArgumentParser:
     _add_list(recommend, "--for", "ID", "these users only", dest="users")
     recommend.add_argument("--history", metavar="FILE", help="rows of new users, to list for in their place")
     recommend.add_argument("--titles", action="store_true", help="add each item's title")
-    recommend.add_argument("--candidates", metavar="FILE", help="the only items to list, one id a line")
-    recommend.add_argument("--exclude", metavar="FILE", help="items never to list, one id a line")
+    recommend.add_argument(
+        "--candidates", metavar="FILE", help="the only items to list: one id a line, or a table"
+    )
+    recommend.add_argument(
+        "--exclude", metavar="FILE", help="items never to list: one id a line, or a table, with users or not"
+    )
     recommend.add_argument(
         "--rank-by",
         type=lambda text: float(text) if re.fullmatch(r"\d*\.\d+", text) else text,
@@ -185,11 +190,16 @@ def _add_comparing(parser: ArgumentParser) -> None:
     option = partial(parser.add_argument, default=SUPPRESS)
     option("--folds", type=int, metavar="N", help="cross-validate")
     option("--seeds", type=int, metavar="N", help="repeat with N splits and seeds (default: 1)")
-    option("--by", choices=_SPLITS, help="how to split; item tests new items (default: random)")
+    option(
+        "--by",
+        choices=_SPLITS,
+        help="how to split; item tests new items (default: random; with context, pair)",
+    )
     option("--test-size", type=float, metavar="P", help="(default: 0.2)")
     option("-k", type=int, nargs="+", help="the lengths of the lists (default: 10)")
     option("--metrics", nargs="+", metavar="NAME", help="(default: ndcg precision recall)")
     option("--chains", type=int, metavar="N", help="for every model that has them")
+    option("--include-seen", action="store_true", help="let lists repeat a user's training items")
     _add_given(parser)
     _add_hide(parser)
     _add_by_group(parser)
@@ -231,9 +241,7 @@ def _add_include_seen(parser: ArgumentParser) -> None:
 
 
 def _add_encoding(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--encoding", metavar="NAME", help="of text that is not UTF-8 or UTF-16, such as cp1252"
-    )
+    parser.add_argument("--encoding", metavar="NAME", help="of text that is not UTF-8, UTF-16 or cp1252")
 
 
 def _column(text: str) -> int | str:
@@ -242,9 +250,11 @@ def _column(text: str) -> int | str:
 
 def _add_item_table(parser: ArgumentParser) -> None:
     parser.add_argument("--items", metavar="FILE", help="a table of items, with their text or features")
+    parser.add_argument("--item-key", type=_column, metavar="COL", help="its column of ids")
     _add_text(parser)
     _add_list(parser, "--features", "COL", "its columns of labels, such as genres", type=_column)
     parser.add_argument("--users", metavar="FILE", help="a table of users and their attributes")
+    parser.add_argument("--user-key", type=_column, metavar="COL", help="its column of ids")
     _add_list(parser, "--attributes", "COL", "its columns to use (default: all)", type=_column)
 
 
@@ -309,11 +319,15 @@ def _add_reading(parser: ArgumentParser) -> None:
     parser.add_argument("--decimal", metavar="MARK", help="the decimal mark, if values read two ways")
     parser.add_argument("--binary", action="store_true", help="count each pair once, whatever its value")
     parser.add_argument(
-        "--feedback", choices=["counts", "ratings"], help="repeats add up, or the last one stands"
+        "--feedback", choices=["counts", "ratings"], help="repeats add up, or the latest one stands"
     )
     parser.add_argument(
-        "--returns", choices=["error", "drop", "net"], help="negative values (default: error)"
+        "--like-threshold",
+        type=float,
+        metavar="R",
+        help="the lowest rating that is a liking (default: midpoint)",
     )
+    parser.add_argument("--returns", choices=["error", "drop", "net"], help="negative counts (default: net)")
     parser.add_argument(
         "--missing", choices=["error", "drop"], help="blank ids and values (default: drop blank users only)"
     )

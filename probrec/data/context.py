@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from probrec.data.columns import Column, Columns, Maybe, listed, numbered
-from probrec.data.times import dates
+from probrec.data.ids import BLANKS, composed
+from probrec.data.times import Times
 from probrec.errors import InputError, check_choice
 
 if TYPE_CHECKING:
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
 UNKNOWN = "unknown"
 MOST_SITUATIONS = 10_000
-_BLANKS = ["", "na", "n/a", "nan", "null", "<na>"]
+_BLANKS = [blank.casefold() for blank in BLANKS]
 _FROM_TIME: dict[str, Callable[[pd.DatetimeIndex], Any]] = {
     "time:daytime": lambda t: np.array(["night", "morning", "afternoon", "evening"])[t.hour // 6],
     "time:weekend": lambda t: np.where(t.day_of_week >= 5, "weekend", "weekday"),
@@ -28,32 +29,43 @@ _FROM_TIME: dict[str, Callable[[pd.DatetimeIndex], Any]] = {
 def conditions(cells: Any) -> pd.Categorical:
     """In lower case, with a blank as "unknown", and 1.0 as 1."""
     codes, distinct = pd.factorize(pd.Series(cells))
-    text = pd.Series([*map(str, distinct), ""]).str.strip().str.casefold()
+    text = pd.Series(composed(pd.Index([*map(str, distinct), ""]))).str.strip().str.casefold()
     text = text.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
     return pd.Categorical(text.mask(text.isin(_BLANKS), UNKNOWN)).take(codes % len(text))
 
 
 def context_roles(columns: Columns) -> dict[str, Column]:
-    for name in filter(_is_derived, listed(columns)):
+    for name in filter(is_derived, listed(columns)):
         check_choice("part of the time", name, _FROM_TIME)
-    return numbered("context", [Maybe(name) if _is_derived(name) else name for name in listed(columns)])
+    return numbered("context", [Maybe(name) if is_derived(name) else name for name in listed(columns)])
 
 
-def from_times(times: pd.Series | None, names: Sequence[str], time_format: str | None) -> dict[str, Any]:
+def from_times(times: Times | None, names: Sequence[str]) -> dict[str, Any]:
+    """By each row's own clock."""
     for name in names:
         check_choice("part of the time", name, _FROM_TIME)
-    codes, distinct = dates(times, time_format)
-    return {name: conditions(_FROM_TIME[name](distinct)).take(codes) for name in names}
+    codes, hours = pd.factorize(every_time(times).own_clock().dt.floor("h"))
+    return {name: conditions(_FROM_TIME[name](hours)).take(codes) for name in names}
 
 
-def read_context(table: "Table", columns: Columns, time_format: str | None = None) -> pd.DataFrame | None:
+def every_time(times: Times | None) -> Times:
+    """For work that needs each row's time."""
+    if times is None:
+        raise InputError("These rows have no times. Name the column with time= (--time).")
+    times = times.read()
+    if times.cells.hasnans:
+        raise InputError(f"Row {times.cells.isna().argmax() + 1:,} has no time.")
+    return times
+
+
+def read_context(table: "Table", columns: Columns, times: Times | None) -> pd.DataFrame | None:
     """From a table that was loaded with `context_roles`. None if all were `Maybe`, and none is there."""
     rows, found, absent = table.frame, {}, []
     for role, column in context_roles(columns).items():
         if role in rows:
             found[str(column if isinstance(column, Maybe) else table.names[role])] = conditions(rows[role])
-        elif _is_derived(column) and ("time" in rows or not isinstance(listed(columns)[0], Maybe)):
-            found |= from_times(rows.get("time"), [str(column)], time_format)
+        elif is_derived(column) and (times is not None or not isinstance(listed(columns)[0], Maybe)):
+            found |= from_times(times, [str(column)])
         else:
             absent.append(column)
     if found and absent:
@@ -86,5 +98,5 @@ def rows_by_situation(context: pd.DataFrame) -> list[tuple[dict[str, str], np.nd
     return [(dict(zip(context, one, strict=True)), rows) for one, rows in zip(distinct, groups, strict=False)]
 
 
-def _is_derived(column: Column) -> bool:
+def is_derived(column: Column) -> bool:
     return isinstance(column, str) and column.startswith("time:")

@@ -1,169 +1,239 @@
-"""Delimited text as people save it: any usual separator, title rows, empty rows, or no header."""
+"""Delimited text as people save it: its encoding, its footers, and its stray quotes and separators."""
 
-import csv
-import json
+import codecs
 import re
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from itertools import islice
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
+import regex
 
 from probrec.data import ids
-from probrec.data.columns import ID_ROLES, REST, Either, Maybe, Wanted, locate, names_ids
+from probrec.data.columns import ID_ROLES, Wanted
 from probrec.data.files import Raw
+from probrec.data.layout import NO_SEPARATOR, Layout, find_layout
 from probrec.errors import InputError
 
-SEPARATORS = ("::", "\t", ";", ",", "|", " ")
-_UNIT = "\x1f"  # stands in for "::", as parsers split on one character
-_END = "\x1e"  # fills an added last row, which an unclosed quote would swallow with all the others
-TOP_LINES = 50
-_SMALL = 1 << 16
-_NUMBER = re.compile(r"\s*-?\d+([.,]\d*)?\s*")
+LONGEST_ROW = 1 << 22  # in bytes
+_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]  # what spreadsheets write
+_FOOTER = (
+    rb"(?i:\(?\d+ (?:rows?|row\(s\))(?: affected| selected| returned| in set)?\)?\.?|Completion time: .*)"
+)
+_TOTAL = re.compile(r"(?i)\W*(grand ?|sub-?)?totals?\b")
 
 
 @dataclass(frozen=True)
-class _Layout:
-    separator: str
-    first_line: int
-    width: int
-    positions: dict[str, int]
-    header: list[str] | None = None
+class Part:
+    """One file's wanted columns, named by role."""
+
+    frame: pd.DataFrame
+    names: dict[str, str | int] = field(default_factory=dict)  # each role's header, or else its position
+    unused: list[str | int] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
-def as_utf8(raw: Raw, encoding: str | None) -> Raw:
-    encoding = encoding or json.detect_encoding(raw[:4])
+def as_utf8(raw: Raw, encoding: str | None) -> tuple[Raw, list[str]]:
+    """Without byte-order marks, which joined exports repeat. Also a note of any other encoding."""
+    is_ascii = np.frombuffer(raw, np.uint8).max(initial=0) < 128
+    if b"\0" not in raw[:4] and (encoding is None if is_ascii else _is_utf8(raw)):
+        notes = ["read as UTF-8"] if encoding else []
+        has_marks = not is_ascii and raw.find(codecs.BOM_UTF8) >= 0
+        return raw[:].replace(codecs.BOM_UTF8, b"") if has_marks else raw, notes
+
+    from charset_normalizer import from_bytes
+
     try:
-        is_ascii = encoding == "utf-8" and np.frombuffer(raw, np.uint8).max(initial=0) < 128
-        return raw if is_ascii else str(raw, encoding).encode()
-    except (UnicodeError, LookupError) as error:
+        encoding = encoding or from_bytes(raw[:], cp_isolation=_ENCODINGS)[0].encoding
+        return str(raw, encoding).replace("\ufeff", "").encode(), [f"read as {encoding}"]
+    except (UnicodeError, LookupError):
         raise InputError(
-            f"This is not {encoding} text ({error}). Name its encoding with encoding= (--encoding), "
-            "such as cp1252 or latin-1."
+            f"This is not {encoding or 'UTF-8, UTF-16 or cp1252'} text. "
+            "Name its encoding with encoding= (--encoding), such as cp1251 or shift_jis."
         ) from None
 
 
-def parse(raw: Raw, wanted: Wanted) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """From UTF-8: the wanted columns as text, named by role, and each one's header or position."""
-    lines = [line.group() for line in islice(re.finditer(rb"[^\r\n]*(\r\n|\r|\n|$)", raw), TOP_LINES)]
-    top = [line.decode() for line in lines]
-    if not "".join(top).strip():
-        return pd.DataFrame(columns=[role for role in ID_ROLES if role in wanted]), {}
-    layout = _under_header(top, wanted) or _without_header(top, wanted)
-    table = _read_columns(raw, sum(map(len, lines[: layout.first_line])), layout)
-    names = {role: layout.header[at] if layout.header else at for role, at in layout.positions.items()}
+def _is_utf8(raw: Raw) -> bool:
+    offsets = pa.py_buffer(np.array([0, len(raw)], np.int64))
+    try:
+        pa.LargeStringArray.from_buffers(1, offsets, pa.py_buffer(raw)).validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
 
-    def converted(role: str) -> Any:
-        is_repetitive = role in (*ID_ROLES, "value")
-        return ids.distinct(table[role]) if is_repetitive else table[role].to_pandas()
+
+def parse(raw: Raw, wanted: Wanted, encoding: str | None, may_be_list: bool = False) -> Part:
+    """The wanted columns, as text."""
+    raw, notes = as_utf8(raw, encoding)
+    top = raw[:LONGEST_ROW]
+    if not top.strip(b'\r\n\t ,;|:"\x1a'):
+        return Part(pd.DataFrame(columns=[role for role in ID_ROLES if role in wanted]))
+    layout = find_layout(top, wanted, may_be_list)
+    tail = raw[max(layout.start - 1, len(raw) - 1000, 0) :]
+    footer = re.search(rb"(?:[\r\n]\s*%s[\t,; ]*)+\s*\Z" % _FOOTER, tail)
+    stop = len(raw) - (len(footer.group()) - 1 if footer else 0)
+    table = _Body(raw, layout, stop).read(notes)
+    if footer:
+        notes.append("a footer left out")
+
+    def converted(role: str) -> pd.Series | pd.Categorical:
+        if role in (*ID_ROLES, "value"):
+            return ids.distinct(table[role])
+        return table[role].to_pandas()
 
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        frame = pd.DataFrame(dict(zip(names, pool.map(converted, names), strict=True)), copy=False)
+        columns = dict(zip(layout.positions, pool.map(converted, layout.positions), strict=True))
+    frame = pd.DataFrame(columns, copy=False)
+    header: list[str | int] = list(range(layout.width))
+    if layout.header is None:
+        notes.append("no header")
+    elif layout.header[-1].isdigit():
+        notes.append(f"the first row, {','.join(layout.header)}, taken for a header")
+    else:
+        header = list(layout.header)
+        frame = without_headers(frame, layout.header, layout.positions)
+    frame = frame.assign(**{role: ids.tidy(frame[role].array) for role in ID_ROLES if role in frame})
+    return describe_part(frame, header, layout.positions, notes)
+
+
+def describe_part(frame: pd.DataFrame, header: list, positions: dict[str, int], notes: list[str]) -> Part:
+    names = {role: header[at] for role, at in positions.items()}
+    unused = [name for at, name in enumerate(header) if at not in positions.values() and name != ""]
+    return Part(frame, names, unused, notes)
+
+
+def without_headers(frame: pd.DataFrame, header: list, positions: dict[str, int]) -> pd.DataFrame:
+    """Joined exports repeat the header."""
     roles = [role for role in ID_ROLES if role in frame]
-    if layout.header and all((frame[role].cat.categories == names[role]).any() for role in roles):
-        frame = frame[~frame.astype(object).eq(names).all(axis=1)]  # joined exports repeat the header
-        frame = frame.assign(**{role: ids.in_order(frame[role]) for role in roles})
-    return frame.assign(**{role: ids.tidy(frame[role].array) for role in roles}), names
+    if not all(frame[role].cat.categories.isin(header).any() for role in roles):
+        return frame
+    is_header = np.logical_and.reduce([frame[role].isin(header) for role in roles])
+    for role, at in positions.items():
+        cells = frame[role][is_header]
+        if len(roles) > 1 and cells.isin(header).all() and (cells != header[at]).any():
+            raise InputError(
+                "The header comes again with its columns in another order. Read the parts apart."
+            )
+    kept = frame[~is_header]
+    return kept.assign(**{role: ids.in_order(kept[role]) for role in roles})
 
 
-def _split(line: str, separator: str) -> list[str]:
-    line = line.rstrip("\r\n")
-    if separator == "::":
-        return line.split(separator)
-    try:
-        return next(csv.reader([line], delimiter=separator), [])
-    except csv.Error as error:
-        raise InputError(f"This is not a delimited text file ({error}).") from None
+class _Body:
+    """The rows below the header. They are read as they are, and mended only if that goes wrong."""
 
+    def __init__(self, raw: Raw, layout: Layout, stop: int) -> None:
+        self.layout, self.separator = layout, layout.separator
+        self.text = pa.py_buffer(raw)[layout.start : stop]
+        self.is_quoted = self.separator != "::" and raw.find(b'"', layout.start) >= 0
+        if self.separator == "::":  # parsers split on one character
+            self.separator = NO_SEPARATOR
+            self.text = pa.py_buffer(raw[layout.start : stop].replace(b"::", NO_SEPARATOR.encode()))
+        self.ragged: list[pa.csv.InvalidRow] = []
+        self.summary_rows = 0
+        self.strays: list[str] = []
 
-def _under_header(top: list[str], wanted: Wanted) -> _Layout | None:
-    """The layout below the first line that names the id columns."""
-    for separator in SEPARATORS:
-        for number, line in enumerate(top):
-            cells = _split(line, separator)
-            if names_ids(cells, wanted):
-                return _Layout(separator, number + 1, len(cells), locate(cells, wanted), cells)
-    return None
+    def read(self, notes: list[str]) -> pa.Table:
+        table = self._parsed()
+        if table is None or (self.is_quoted and len(table) != self._count_lines()):
+            self._mend()
+            table = self._parsed()
+        if table is None:
+            row = self.ragged[0]
+            raise InputError(
+                f"The line {row.text.replace(NO_SEPARATOR, '::')[:100]!r} has {row.actual_columns} fields, "
+                f"where the table has {row.expected_columns}."
+            )
+        for role in set(ID_ROLES) & set(table.column_names) if self.strays else ():
+            if odd := set(self.strays) & set(table[role].unique().to_pylist()):
+                raise InputError(f"A quote opens in the {role} {odd.pop()[:60]!r} and never closes.")
+        if self.summary_rows:
+            notes.append("lines of totals left out")
+        return table
 
+    def _count_lines(self) -> int:
+        letters = np.frombuffer(self.text, np.uint8)
+        parts = np.array_split(letters[:-1], 1 + len(letters) // LONGEST_ROW)
+        return 1 + sum(np.count_nonzero(part == ord("\n")) for part in parts)
 
-def _without_header(top: list[str], wanted: Wanted) -> _Layout:
-    """Columns in the order of `wanted`, or at the positions given."""
-    # A separator is on every line of the table, and a title may hold others.
-    lines = [line for line in top if line.strip()]
-    usable = [s for s in SEPARATORS if 2 * sum(s in line for line in lines) > len(lines)]
-    separator = usable[0] if usable else ","
-    rows = [_split(line, separator) for line in top]
-    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
-    first_line = next(
-        (n for n, count in enumerate(filled) if count >= len(ID_ROLES) or count == max(filled)), 0
-    )
-    cells = rows[first_line]
+    def _parsed(self) -> pa.Table | None:
+        """None if a row has another number of cells."""
+        self.ragged, self.summary_rows = [], 0
+        names = [str(at) for at in range(self.layout.width)]
+        kept = [names[at] for at in self.layout.positions.values()]
+        blanks = [padding + blank for blank in ids.BLANKS for padding in ("", " ")]
+        try:
+            table = pa.csv.read_csv(
+                self.text if self.text.size else pa.py_buffer(b"\n"),  # Arrow refuses an empty text
+                pa.csv.ReadOptions(column_names=names, block_size=LONGEST_ROW),
+                pa.csv.ParseOptions(
+                    delimiter=self.separator,
+                    quote_char=self.is_quoted and '"',
+                    newlines_in_values=self.is_quoted,
+                    invalid_row_handler=self._on_ragged_row,
+                ),
+                pa.csv.ConvertOptions(
+                    include_columns=list(dict.fromkeys(kept)),
+                    column_types=dict.fromkeys(kept, pa.large_string()),
+                    check_utf8=False,
+                    null_values=blanks,
+                    strings_can_be_null=True,
+                    quoted_strings_can_be_null=False,
+                ),
+            )
+        except pa.ArrowInvalid as error:
+            if self.ragged:
+                return None
+            raise InputError(
+                f"This is not a delimited text file with rows of up to {LONGEST_ROW:,} bytes. "
+                f"Look for a stray quote ({error})."
+            ) from None
+        return table.select(kept).rename_columns(list(self.layout.positions))
 
-    wanted = {role: choice for role, choice in wanted.items() if not isinstance(choice, Maybe)}
-    by_position = any(isinstance(choice, int) for choice in wanted.values())
-    if by_position:
-        wanted = {role: None if isinstance(choice, Either) else choice for role, choice in wanted.items()}
-    by_name = any(isinstance(choice, str) for choice in wanted.values())
-    looks_like_data = any(_NUMBER.fullmatch(cell) for cell in cells) and (
-        len(cells) <= len(wanted) or REST in wanted
-    )
-    if by_name or not (by_position or looks_like_data):
-        locate(cells, {role: None if isinstance(c, int) else c for role, c in wanted.items()})
-        raise InputError("Give the columns all by name or all by position.")
-    usual = {
-        role: at
-        for at, role in enumerate(wanted)
-        if at < len(cells) and (role in ID_ROLES or not by_position) and role != REST
-    }
-    chosen = {role: usual.get(role) if choice is None else choice for role, choice in wanted.items()}
-    return _Layout(separator, first_line, len(cells), locate(range(len(cells)), chosen))
-
-
-def _read_columns(raw: Raw, start: int, layout: _Layout) -> pa.Table:
-    separator = layout.separator
-    if separator == "::":
-        raw, start, separator = raw[start:].replace(b"::", _UNIT.encode()), 0, _UNIT
-    is_quoted = separator != _UNIT and raw.find(b'"') >= 0
-    if has_end := is_quoted or len(raw) - start < _SMALL:  # Arrow also refuses an empty text
-        raw = raw[:] + f"\n{separator.join([_END] * layout.width)}\n".encode()
-    ragged = []
-
-    def on_ragged_row(row: pa.csv.InvalidRow) -> str:
-        if not row.text.strip(" \t\x1a" + separator):
+    def _on_ragged_row(self, row: pa.csv.InvalidRow) -> str:
+        text = row.text.strip(" \t\x1a" + self.separator)
+        if not text or text == self.separator.join(self.layout.header or ()).strip(self.separator):
             return "skip"
-        ragged.append(row)
+        if re.fullmatch(_FOOTER, text.encode()) or (
+            _TOTAL.match(text) and row.actual_columns < row.expected_columns
+        ):
+            self.summary_rows += 1
+            return "skip"
+        self.ragged.append(row)
         return "error"
 
-    names = [str(at) for at in range(layout.width)]
-    kept = [names[at] for at in layout.positions.values()]
-    try:
-        table = pa.csv.read_csv(
-            pa.py_buffer(raw)[start:],
-            pa.csv.ReadOptions(column_names=names, block_size=1 << 22),
-            pa.csv.ParseOptions(
-                delimiter=separator,
-                quote_char=is_quoted and '"',
-                newlines_in_values=is_quoted,
-                invalid_row_handler=on_ragged_row,
-            ),
-            pa.csv.ConvertOptions(
-                include_columns=list(dict.fromkeys(kept)),
-                column_types=dict.fromkeys(kept, pa.large_string()),
-                check_utf8=False,
-            ),
-        )
-    except pa.ArrowInvalid as error:
-        if not ragged:
-            raise InputError(f"This is not a delimited text file ({error}).") from None
-        row = ragged[0]
-        raise InputError(
-            f"The line {row.text.replace(_UNIT, '::')[:100]!r} has {row.actual_columns} fields, "
-            f"where the table has {row.expected_columns}."
-        ) from None
-    if has_end and table[0][-1].as_py() != _END:
-        raise InputError(f"A quote opens in row {len(table):,} and never closes.")
-    return table[: len(table) - has_end].select(kept).rename_columns(list(layout.positions))
+    def _mend(self) -> None:
+        """Make stray quotes text, and drop spare separators at the ends of rows."""
+        text, parts = self.text.to_pybytes(), {b"sep": re.escape(self.separator.encode())}
+        if self.is_quoted:
+            opening, closing = rb'(?<![^%(sep)s\r\n])"' % parts, rb'" *(?![^%(sep)s\r\n])' % parts
+            on_one_line, on_several = rb'(?:[^"\r\n]++|"")*+' + closing, rb'(?:[^"]++|"")*+' + closing
+            stray = rb"[^%(sep)s\r\n]*" % parts
+            pattern = rb"%s(?:%s(*SKIP)(*FAIL)|(%s)|%s)" % (opening, on_one_line, on_several, stray)
+            text = regex.sub(pattern, self._quoted, text)
+        if self.ragged:
+            cell = rb'(?>"(?:[^"]++|"")*+"|[^%(sep)s\r\n]*+)' % parts
+            row = rb"(?<![^\r\n])(?:%s%s){%d}%s" % (cell, parts[b"sep"], self.layout.width - 1, cell)
+            text = regex.sub(row + rb"(*SKIP)\K%(sep)s+(?![^\r\n])" % parts, b"", text)
+        self.text = pa.py_buffer(text)
+
+    def _quoted(self, found: regex.Match[bytes]) -> bytes:
+        """A cell of several lines stays, unless those lines are rows, as between "Great and 12"."""
+        cell, separator = found.group(), self.separator.encode()
+        if not found.group(1):
+            self.strays.append(cell.decode())
+            return _as_quoted(cell)
+        before = regex.match(rb"(?r)[^\r\n]*", found.string, endpos=found.start()).group()
+        after = regex.match(rb"[^\r\n]*", found.string, pos=found.end()).group()
+        lines = (before + cell + after).splitlines()
+        if any(line.count(separator) != self.layout.width - 1 for line in lines):
+            return cell
+        if separator != b"\t":
+            raise InputError(f"A quote in the line {lines[0][:80].decode(errors='replace')!r} swallows rows.")
+        first = re.split(rb"[\t\r\n]", cell, maxsplit=1)[0]
+        return _as_quoted(first) + cell[len(first) :]
+
+
+def _as_quoted(cell: bytes) -> bytes:
+    return b'"' + cell.replace(b'"', b'""') + b'"'

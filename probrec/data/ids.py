@@ -1,7 +1,9 @@
 """Columns of ids from text: finding the distinct ones fast, and undoing what saving did to them."""
 
+from decimal import Decimal
 from itertools import takewhile
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -12,11 +14,19 @@ from probrec.errors import InputError
 
 # A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
 FORMULA = r"'*[=+\-@\t\r]"
+# What databases, spreadsheets and data frames write for no value. In quotes, these are text.
+BLANKS = ("", "NULL", "null", "\\N", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan")
+_ROUNDED = r"-?\d([.,]\d+)?[Ee]\+\d+"
 _POWERS = 10 ** np.arange(18)
 
 
 def distinct(cells: pa.ChunkedArray) -> pd.Categorical:
     """Categories in order of first appearance. Digits are hashed as numbers, which is much faster."""
+    if cells.null_count:
+        present = distinct(cells.drop_null())
+        codes = np.full(len(cells), -1, present.codes.dtype)
+        codes[cells.is_valid().to_numpy()] = present.codes
+        return _categorical(codes, present.categories)
     keys = list(takewhile(lambda key: key is not None, map(_as_numbers, cells.chunks)))
     if len(keys) == cells.num_chunks and len(cells):
         codes, numbers = _factorize(keys)
@@ -66,13 +76,10 @@ def tidy(cells: pd.Categorical, is_saved_text: bool = True) -> pd.Categorical:
             raise InputError(
                 f"The id {ids[broken][0][:60]!r} runs over several lines. Look for a stray quote."
             )
-        if (rounded := ids.str.fullmatch(r"\d[.,]\d+[Ee]\+\d\d")).any():
-            raise InputError(
-                f"A spreadsheet has rounded the id {ids[rounded][0]!r}. Export its column as text."
-            )
         ids = ids.str.replace(f"^'({FORMULA})", r"\1", regex=True)
-    if not ids.str.fullmatch(r"-?\d+\.([1-9]|\d\d+)").any():  # among 1.5 and 2.25, 1.0 is meant
-        ids = without_point(ids)
+    ids = composed(ids)
+    if ids.str.endswith("0").any() and not ids.str.fullmatch(r"-?\d+\.\d*[1-9]\d*").any():
+        ids = without_point(ids)  # but among 1.5 and 2.25, 1.0 is meant
     if ids.equals(cells.categories) and not (ids == "").any():
         return cells
     merged, ids = pd.factorize(ids.where(ids != ""))
@@ -80,7 +87,21 @@ def tidy(cells: pd.Categorical, is_saved_text: bool = True) -> pd.Categorical:
 
 
 def without_point(ids: pd.Index) -> pd.Index:
-    return ids.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True) if ids.str.endswith(".0").any() else ids
+    return (
+        ids.str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True) if ids.str.endswith((".0", "00")).any() else ids
+    )
+
+
+def composed(ids: pd.Index) -> pd.Index:
+    """An accent is one character with its letter, as most systems write it."""
+    return ids if ids.str.isascii().all() else ids.str.normalize("NFC")
+
+
+def are_rounded(column: pd.Series) -> np.ndarray:
+    """By row, whether a spreadsheet or a float has cut the id's last digits."""
+    if column.dtype == "category" and (ids := column.cat.categories).str.contains("+", regex=False).any():
+        return np.append(ids.str.fullmatch(_ROUNDED), False)[column.cat.codes]
+    return np.zeros(len(column), bool)
 
 
 def _categorical(codes: np.ndarray, ids: pd.Index) -> pd.Categorical:
@@ -92,7 +113,49 @@ def in_order(column: pd.Series) -> pd.Categorical:
     return _categorical(codes, found.astype(str))
 
 
+def from_frame(column: pd.Series) -> pd.Series | pd.Categorical | pd.arrays.IntegerArray:
+    """Whole numbers stay numbers, and all else becomes text."""
+    if column.dtype.kind == "i":
+        return column
+    if isinstance(column.dtype, pd.StringDtype):
+        return tidy(in_order(column), is_saved_text=False)
+    try:
+        codes, found = pd.factorize(column)
+    except (TypeError, pa.ArrowException):
+        raise InputError(f"The {column.name} column holds lists. Give each id a row of its own.") from None
+    values = np.asarray(found)
+    exact_below = 2 ** (np.finfo(values.dtype).nmant + 1) if values.dtype.kind == "f" else 2**53
+    plain = [_plain(value, exact_below) for value in values.tolist()]
+    if all(type(value) is int for value in plain):
+        return pd.array(plain, "Int64").take(codes, allow_fill=True)
+    return _as_text(codes, plain, is_saved_text=False)
+
+
 def as_text(column: pd.Series) -> pd.Categorical:
+    """From cells of any type, as a workbook has them. It keeps 15 digits of a number."""
     codes, found = pd.factorize(column)
-    merged, text = pd.factorize(pd.Index([str(one) for one in found], dtype=str))
-    return tidy(_categorical(np.append(merged, -1)[codes], text))
+    exact_below = np.inf if column.dtype.kind == "i" else 10**15
+    plain = [
+        _plain(float(x) if type(x) is int and x >= exact_below else x, exact_below) for x in found.tolist()
+    ]
+    return _as_text(codes, plain, is_saved_text=True)
+
+
+def _as_text(codes: np.ndarray, values: list[int | str], is_saved_text: bool) -> pd.Categorical:
+    merged, text = pd.factorize(pd.Index(list(map(str, values)), dtype=str))
+    return tidy(_categorical(np.append(merged, -1)[codes], text), is_saved_text)
+
+
+def _plain(value: object, exact_below: float) -> int | str:
+    if isinstance(value, bytes):
+        text = value.decode(errors="replace")
+        if text.isprintable() and "\ufffd" not in text:
+            return text
+        return str(UUID(bytes=value)) if len(value) == 16 else value.hex()
+    if isinstance(value, float) and abs(value) >= exact_below:
+        return np.format_float_scientific(value, trim="-")
+    if isinstance(value, bool) or not isinstance(value, int | float | Decimal | np.integer):
+        return str(value)
+    if value == (whole := int(value)):
+        return whole if abs(whole) < 2**63 else str(whole)
+    return f"{value:f}".rstrip("0") if isinstance(value, Decimal) else str(value)

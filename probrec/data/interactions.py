@@ -1,64 +1,87 @@
 """Who used what: the one data type that models are fitted to and scored on."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 from scipy.special import entr
 
-from probrec.data.catalogue import bags_as_text, item_table, read_titles, tally
-from probrec.data.columns import REST, Column, Columns, listed, numbered
-from probrec.data.context import checked, from_times, situations
+from probrec.data import catalogue, feedback
+from probrec.data.catalogue import SideTables, tally
+from probrec.data.columns import Column, Columns, listed
+from probrec.data.context import situations
+from probrec.data.feedback import FEEDBACK, LARGEST_VALUE, decide_feedback
 from probrec.data.labels import Labels
-from probrec.data.tables import load_table
+from probrec.data.log import Log
+from probrec.data.options import ReadOptions
+from probrec.data.rows import Rows
 from probrec.data.vocabulary import Vocabulary, as_index
-from probrec.errors import InputError, check_choice
+from probrec.errors import InputError, check_choice, check_number
 
 if TYPE_CHECKING:
     from probrec.sparse.counts import ModelData, SparseCounts, TextData
 
-FEEDBACK = ("counts", "ratings")
-LARGEST_VALUE = 1e12
-_MOST_RATING_VALUES = 21
-_LEAST_BULK, _FEWEST_TO_JUDGE, _SAMPLE = 50.0, 500, 1_000_000
-
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Interactions:
-    """Rows of (user, item, value, time), in their original order.
+class Interactions(Rows):
+    """Rows of (user, item, value, time), in their original order, with returns netted.
 
-    Rows may repeat a pair. `matrix` merges them: counts add up, and of ratings the last row stands or,
+    Rows may repeat a pair. `matrix` merges them: counts add up, and of ratings the latest stands or,
     with context, their mean.
     """
 
-    users: Vocabulary
-    items: Vocabulary
-    user_index: np.ndarray
-    item_index: np.ndarray
-    values: np.ndarray
-    times: pd.Series | None = None
+    _: KW_ONLY
     feedback: str = "counts"
+    like_threshold: float | None = None  # of ratings: the lowest that is a liking
     titles: pd.Series | None = None
-    notes: tuple[str, ...] = field(default=())
+    notes: tuple[str, ...] = ()
     text: "TextData | None" = None  # set by a text model's `prepare`
-    context: pd.DataFrame | None = None  # rows × dimensions
     features: Labels | None = None  # of the items
     attributes: Labels | None = None  # of the users
-    reading: dict[str, Any] = field(default_factory=dict)  # the options of `read`, and "binary"
+    reading: ReadOptions = field(default_factory=ReadOptions)
+    source: Log | None = None  # what these rows were made from, unless they are a part of it
 
     def __post_init__(self) -> None:
         check_choice("feedback", self.feedback, FEEDBACK)
-        if not 0 <= self.values.min(initial=0) <= self.values.max(initial=0) <= LARGEST_VALUE:
-            row = ((self.values >= 0) & (self.values <= LARGEST_VALUE)).argmin()
+        least = -LARGEST_VALUE if self.feedback == "ratings" else 0
+        if not least <= self.values.min(initial=0) <= self.values.max(initial=0) <= LARGEST_VALUE:
+            row = ((self.values >= least) & (self.values <= LARGEST_VALUE)).argmin()
             (user,), (item,) = self.users.ids[self.user_index[[row]]], self.items.ids[self.item_index[[row]]]
             raise InputError(
                 f"User {user!r}, item {item!r} has the value {self.values[row]:g}. "
-                f"Values must be numbers from 0 to {LARGEST_VALUE:g}: not negative, NaN or infinite."
+                f"Values must be numbers from {least:g} to {LARGEST_VALUE:g}, and not NaN or infinite."
             )
+        if self.feedback == "counts":
+            object.__setattr__(self, "like_threshold", None)
+        elif self.like_threshold is None:
+            object.__setattr__(self, "like_threshold", feedback.midpoint(self.values))
+
+    @classmethod
+    def from_log(
+        cls, log: Log, reading: ReadOptions, known: tuple[Vocabulary, Vocabulary] | None = None
+    ) -> "Interactions":
+        """What a log comes to. Any `known` ids keep their indices, and its others follow them."""
+        are_counts = reading.feedback == "counts"
+        rows = log.netted() if are_counts else log
+        is_use = log.values >= 0 if are_counts else np.ones(len(log), bool)
+        users, items = log.users, log.items
+        if known is not None or not is_use.all():
+            users, items = users.used_by(log.user_index[is_use]), items.used_by(log.item_index[is_use])
+        if known is not None:
+            users, items = known[0].extended(users.ids), known[1].extended(items.ids)
+        rows = rows.with_ids(users, items)
+        data = cls(
+            **{part.name: getattr(rows, part.name) for part in fields(Rows)},
+            feedback=reading.feedback,
+            like_threshold=reading.like_threshold,
+            reading=reading,
+            source=log,
+        )
+        return data.binary() if reading.is_binary else data
 
     @classmethod
     def from_sparse(
@@ -67,7 +90,7 @@ class Interactions:
         *,
         users: Iterable[Any] | None = None,
         items: Iterable[Any] | None = None,
-        feedback: str = "counts",
+        feedback: str | None = None,
     ) -> "Interactions":
         """From a users × items matrix. Without ids, rows and columns are numbered from 0."""
         entries = sp.coo_array(matrix)
@@ -80,23 +103,32 @@ class Interactions:
                 f"{len(user_ids)} user ids and {len(item_ids)} item ids do not fit the shape {entries.shape}."
             )
         rows, columns = entries.row.astype(np.int32), entries.col.astype(np.int32)
-        return cls(user_ids, item_ids, rows, columns, entries.data.astype(np.float32), feedback=feedback)
+        values = entries.data.astype(np.float32)
+        feedback = feedback or decide_feedback("value", values)
+        reading = ReadOptions(feedback=feedback)
+        return cls(user_ids, item_ids, rows, columns, values, feedback=feedback, reading=reading)
 
     @property
-    def n_users(self) -> int:
-        return len(self.users)
+    def log(self) -> Log:
+        return Log.of(self) if self.source is None else self.source
 
     @property
-    def n_items(self) -> int:
-        return len(self.items)
+    def has_values(self) -> bool:
+        """Whether a row says more than that its user had its item."""
+        if self.reading.is_table:
+            return self.reading.has_values and not self.reading.is_binary
+        return self.feedback == "ratings" or bool((self.values != 1).any())
+
+    @property
+    def side_tables(self) -> dict[str, pd.DataFrame]:
+        """The cells of the items' features and the users' attributes."""
+        labels = {"item": self.features, "user": self.attributes}
+        return {side: x.table for side, x in labels.items() if x is not None and x.table is not None}
 
     @property
     def user_rows(self) -> np.ndarray:
         """As in `ModelData`, where it may be a minibatch."""
         return np.arange(self.n_users)
-
-    def __len__(self) -> int:
-        return len(self.values)
 
     @cached_property
     def total(self) -> float:
@@ -114,8 +146,8 @@ class Interactions:
 
     @cached_property
     def used_items(self) -> np.ndarray:
-        """The indices of the items that have a value above 0."""
-        return np.flatnonzero(self.matrix.sum(axis=0))
+        """The indices of the items that have a count above 0, or a rating."""
+        return np.flatnonzero(self.item_users)
 
     @cached_property
     def matrix(self) -> sp.csr_array:
@@ -125,12 +157,18 @@ class Interactions:
     def merged(self) -> sp.csr_array:
         if self.feedback == "ratings" and self.context is not None:
             return self.without_context().matrix
-        if self.feedback == "ratings":
-            keep = ~pd.Index(self.pair_keys()).duplicated(keep="last")
-        else:
-            keep = self.values > 0
+        keep = self._is_latest() if self.feedback == "ratings" else self.values > 0
         pairs = self.user_index[keep], self.item_index[keep]
         return sp.csr_array((self.values[keep], pairs), shape=(self.n_users, self.n_items))
+
+    def _is_latest(self) -> np.ndarray:
+        """By row, whether it is the last of its pair in time."""
+        keys = pd.Index(self.pair_keys())
+        is_latest = ~keys.duplicated(keep=False)
+        if not is_latest.all():
+            rows = self.in_time_order(np.flatnonzero(~is_latest))
+            is_latest[rows] = ~keys[rows].duplicated(keep="last")
+        return is_latest
 
     @cached_property
     def counts(self) -> "SparseCounts":
@@ -154,80 +192,108 @@ class Interactions:
     def label_rows(self, side: str) -> sp.csr_array | None:
         """Items × features, or users × attributes."""
         labels, ids = (self.features, self.items.ids) if side == "item" else (self.attributes, self.users.ids)
-        return None if labels is None else labels.rows(ids)
+        if labels is None:
+            return None
+        labels.check_shared()
+        return labels.rows(ids)
 
-    def pair_keys(self) -> np.ndarray:
-        """One number for each row, equal where two rows name the same pair."""
-        return self.user_index.astype(np.int64) * self.n_items + self.item_index
-
-    def select(self, rows: np.ndarray) -> "Interactions":
+    def select(self, rows: np.ndarray) -> Self:
         """The rows picked by a mask or by positions. Every id keeps its index."""
-        return replace(
-            self,
-            user_index=self.user_index[rows],
-            item_index=self.item_index[rows],
-            values=self.values[rows],
-            times=None if self.times is None else self.times.iloc[rows].reset_index(drop=True),
-            context=None if self.context is None else self.context.iloc[rows].reset_index(drop=True),
-            notes=(),
-        )
+        return replace(super().select(rows), notes=(), source=None)
 
     def without_context(self) -> "Interactions":
         """Each rating becomes the mean of its pair's."""
         if self.context is None:
             return self
-        values = pd.Series(self.values)
-        values = values.groupby(self.pair_keys()).transform("mean") if self.feedback == "ratings" else values
-        return replace(self, values=values.to_numpy(np.float32), context=None)
+        data = replace(self, context=None, reading=replace(self.reading, context=None))
+        if self.feedback == "counts":
+            return replace(data, source=self.source and replace(self.source, context=None))
+        means = pd.Series(self.values).groupby(self.pair_keys()).transform("mean")
+        return replace(data, values=means.to_numpy(np.float32), source=None)
 
     def with_context(self, parts: str | Sequence[str], time_format: str | None = None) -> "Interactions":
         """With more dimensions, from the times: "time:daytime", "time:weekend" and so on."""
-        derived = pd.DataFrame(from_times(self.times, list(map(str, listed(parts))), time_format))
+        names, data = list(map(str, listed(parts))), self.with_times_read(time_format)
+        columns = list(dict.fromkeys([*listed(self.reading.context), *names]))
         return replace(
-            self, context=checked(derived if self.context is None else self.context.assign(**derived))
+            data.with_parts_of_time(names),
+            source=data.source and data.source.with_parts_of_time(names),
+            reading=replace(data.reading, context=columns),
         )
 
-    def read_as(self, feedback: str) -> "Interactions":
-        """As ratings, if either it or `feedback` says so."""
-        return self if self.feedback in ("ratings", feedback) else replace(self, feedback=feedback)
+    def with_times_read(self, time_format: str | None, spelling: str | None = None) -> Self:
+        data = super().with_times_read(time_format, spelling)
+        if data is self:
+            return self
+        source = self.source and self.source.with_times_read(time_format, spelling)
+        return replace(data, source=source, reading=replace(self.reading, time_format=time_format))
 
-    @property
-    def looks_like_ratings(self) -> bool:
-        """Unlike counts, ratings have few values, of which the lowest is not the commonest."""
-        frequencies = np.unique(self.values[self.values > 0], return_counts=True)[1]
-        return 1 < len(frequencies) <= _MOST_RATING_VALUES and bool(frequencies.argmax())
+    def as_ratings(self, like_threshold: float | None = None) -> "Interactions":
+        """With its values taken for ratings, of which those from `like_threshold` up are likings."""
+        if like_threshold is not None:
+            check_number("like_threshold", like_threshold)
+        if self.feedback == "ratings" and like_threshold in (None, self.like_threshold):
+            return self
+        reading = replace(self.reading, feedback="ratings", like_threshold=like_threshold, is_binary=False)
+        has_returns = (
+            self.feedback == "counts" and self.source is not None and self.source.values.min(initial=0) < 0
+        )
+        if has_returns and not self.reading.is_binary:  # they were low ratings
+            rows = Interactions.from_log(self.log, reading, (self.users, self.items))
+            return replace(
+                rows,
+                titles=catalogue.merged_titles(rows.items, self.titles),
+                features=self.features,
+                attributes=self.attributes,
+            )
+        source = None if self.reading.is_binary else self.source
+        return replace(
+            self, feedback="ratings", like_threshold=like_threshold, reading=reading, source=source
+        )
+
+    def rated_as(self, like_threshold: float | None) -> "Interactions":
+        """Held-out rows, on the scale of training rows with this threshold. Those of counts have none."""
+        if like_threshold is None:
+            return self
+        if not self.has_values:
+            return self.binary()
+        own = self.reading.like_threshold
+        return self.as_ratings(like_threshold if own is None else own)
+
+    def likings(self) -> "Interactions":
+        """What a model of lists learns from: counts, or the ratings that are likings, as counts."""
+        if self.like_threshold is None:
+            return self
+        data = self.without_context()
+        strengths = feedback.liking_strengths(data.values, self.like_threshold)
+        return replace(data, values=strengths, feedback="counts").select(data._is_latest() & (strengths > 0))
 
     @property
     def bulk_limit(self) -> float:
         """The most that a fit lets one pair's count be: ten times the 99th percentile, and at least 50.
 
-        It is 1 for a table whose counts vary so much that they tell of pack sizes, and not of liking.
+        It falls to 1 for a table whose counts vary so much that they tell of pack sizes, and not of liking.
         """
         if self.feedback == "ratings" or not self.matrix.nnz:
             return np.inf
-        counts = self.matrix.data[:: 1 + self.matrix.nnz // _SAMPLE]
-        median, high = np.quantile(counts, [0.5, 0.99], method="lower").tolist()
-        if self.reading and len(counts) >= _FEWEST_TO_JUDGE and high >= max(_LEAST_BULK, 10 * median):
-            return 1.0
-        return max(_LEAST_BULK, 10 * high)
+        return feedback.bulk_limit(self.matrix.data, may_be_packs=self.reading.is_table)
 
     def describe_cap(self, limit: float) -> list[str]:
         what = "so that each pair counts once" if limit == 1 else f"as bulk orders, at {limit:,g}"
-        return tally({f"counts capped for fitting, {what}": int(np.count_nonzero(self.matrix.data > limit))})
+        changed = np.count_nonzero(feedback.capped(self.matrix.data, limit) != self.matrix.data)
+        return tally({f"counts capped for fitting, {what}": int(changed)})
 
     def capped(self, limit: float) -> "Interactions":
-        """With the rows of each pair scaled down, where they add up to more than `limit`."""
-        if self.feedback == "ratings" or self.matrix.data.max(initial=0) <= limit:
+        """With the rows of each pair scaled, where they add up to more than `limit`."""
+        if self.feedback == "ratings":
             return self
-        matrix = self.matrix
-        totals = np.maximum(matrix[self.user_index, self.item_index], np.float32(limit))
-        capped = replace(
-            self, values=np.where(totals > limit, self.values / totals * np.float32(limit), self.values)
-        )
+        matrix, counts = self.matrix, feedback.capped(self.matrix.data, limit)
+        if np.array_equal(counts, matrix.data):
+            return self
+        totals = np.maximum(matrix[self.user_index, self.item_index], np.finfo(np.float32).tiny)
+        capped = replace(self, values=self.values / totals * feedback.capped(totals, limit))
         # The scaled rows would round as they add up.
-        vars(capped)["matrix"] = sp.csr_array(
-            (np.minimum(matrix.data, np.float32(limit)), matrix.indices, matrix.indptr), matrix.shape
-        )
+        vars(capped)["matrix"] = sp.csr_array((counts, matrix.indices, matrix.indptr), matrix.shape)
         return capped
 
     def without_unused_items(self) -> "Interactions":
@@ -249,7 +315,8 @@ class Interactions:
             values=np.ones(len(first), np.float32),
             feedback="counts",
             notes=self.notes,
-            reading=self.reading | {"binary": True},
+            reading=replace(self.reading, is_binary=True),
+            source=self.log,
         )
 
     def with_items(
@@ -265,30 +332,39 @@ class Interactions:
 
         Items found only in the table join the others, with no rows.
         """
-        table = item_table(table, item, text, features, encoding)
-        titles, notes = read_titles(table)
-        items = self.items.extended(titles.index)
-        places = items.match(titles.index)
-        if not (places < self.n_items).any():
+        fresh = replace(self.reading, item_key=None, item_text=None, features=None)
+        found = SideTables.read(
+            fresh, items=table, item_key=item, text=text, features=features, encoding=encoding
+        )
+        assert found.items is not None
+        items = self.items.extended(found.items)
+        if not (items.match(found.items) < self.n_items).any():
             raise InputError(
                 f"The item table has none of the log's items, such as {self.items.ids[:3].tolist()}. "
-                f"Its ids begin {titles.index[:3].tolist()}."
+                f"Its ids begin {found.items[:3].tolist()}."
             )
         counts = {
             "items only in the item table": len(items) - self.n_items,
-            "items missing from the item table": len(items) - len(titles),
-            "empty titles": (titles == "").sum() * (has_text := not table.group("text").empty),
+            "items missing from the item table": len(items) - len(found.items),
+            "empty titles": 0 if found.titles is None else (found.titles == "").sum(),
         }
-        labels = self.features
-        if features is not None:
-            rows = table.frame["item"].notna()
-            labels = Labels.of(table.frame["item"][rows], table.group("features")[rows], "item")
+        labels, reading = self.features, replace(self.reading, has_item_table=True, item_key=item)
+        if found.titles is not None:
+            reading = replace(reading, item_text=listed(text) or None)
+        if found.features is not None:
+            labels = Labels.of(found.features, "item")
+            labels.check_shared()
             counts["item features"] = len(labels.names)
-        titles = titles.set_axis(places).reindex(range(len(items)), fill_value="").set_axis(items.ids)
-        if not has_text:
-            titles = None if self.titles is None else self.titles.reindex(items.ids, fill_value="")
-        notes = [*self.notes, *notes, *tally(counts)]
-        return replace(self, items=items, titles=titles, text=None, features=labels, notes=tuple(notes))
+            reading = replace(reading, features=listed(features))
+        return replace(
+            self,
+            items=items,
+            titles=catalogue.merged_titles(items, self.titles if found.titles is None else found.titles),
+            text=None,
+            features=labels,
+            notes=(*self.notes, *found.notes, *tally(counts)),
+            reading=reading,
+        )
 
     def with_users(
         self,
@@ -299,40 +375,35 @@ class Interactions:
         encoding: str | None = None,
     ) -> "Interactions":
         """With each user's attributes, from a file or a frame: these columns, or else all but the id."""
-        option, roles = (
-            ("attributes", numbered("attributes", attributes)) if attributes else (REST, {REST: None})
-        )
-        found = load_table(table, {"user": user, **roles}, encoding)
-        rows = found.frame["user"].notna()
-        labels = Labels.of(found.frame["user"][rows], found.group(option).reindex(rows.index)[rows], "user")
+        fresh = replace(self.reading, user_key=None, attributes=None)
+        found = SideTables.read(fresh, users=table, user_key=user, attributes=attributes, encoding=encoding)
+        assert found.attributes is not None
+        labels = Labels.of(found.attributes, "user")
+        labels.check_shared()
         absent = np.count_nonzero(labels.owners.match(self.users.ids) < 0)
         if absent == self.n_users:
             raise InputError(
                 f"The user table has none of the log's users, such as {self.users.ids[:3].tolist()}."
             )
         counts = {"user attributes": len(labels.names), "users missing from the user table": int(absent)}
-        return replace(self, attributes=labels, notes=(*self.notes, *tally(counts)))
+        reading = replace(self.reading, user_key=user, attributes=listed(attributes) or None)
+        notes = (*self.notes, *found.notes, *tally(counts))
+        return replace(self, attributes=labels, notes=notes, reading=reading)
 
     def with_words(
         self, counts: Any, *, words: Sequence[str] | None = None, items: Iterable[Any] | None = None
     ) -> "Interactions":
         """With bags of words as the items' text: a matrix of counts with a row for each of `items`."""
-        texts, ids = bags_as_text(counts, words), self.items.ids if items is None else as_index(items)
+        texts, ids = (
+            catalogue.bags_as_text(counts, words),
+            self.items.ids if items is None else as_index(items),
+        )
         if len(texts) != len(ids):
             raise InputError(f"{len(texts):,} bags of words do not fit {len(ids):,} items.")
         return self.with_items(pd.Series(texts, ids))
 
-    def to_frame(self) -> pd.DataFrame:
-        columns = {
-            "user": self.users.ids[self.user_index],
-            "item": self.items.ids[self.item_index],
-            "value": self.values,
-        }
-        frame = pd.DataFrame(columns if self.times is None else {**columns, "time": self.times})
-        return frame if self.context is None else frame.assign(**self.context)
-
-    def summary(self) -> str:
-        """What was read, merged and left out."""
+    def summary(self, with_cap: bool = True) -> str:
+        """What was read, decided, merged and left out, and what a fit would cap."""
         parts = [f"{len(self):,} rows", f"{self.n_users:,} users", f"{self.n_items:,} items"]
         zeros = 0 if self.feedback == "ratings" else np.count_nonzero(self.values == 0)
         if zeros:
@@ -342,9 +413,12 @@ class Interactions:
                 f"{len(situations(self.context)[1]):,} situations, {self.matrix.nnz:,} distinct pairs"
             )
         elif repeats := len(self) - zeros - self.matrix.nnz:
-            how = "the last rating stands" if self.feedback == "ratings" else "counts added"
+            how = "the latest rating stands" if self.feedback == "ratings" else "counts added"
             parts.append(f"{repeats:,} repeated pairs merged ({how})")
-        return ", ".join([*parts, *self.notes, *self.describe_cap(self.bulk_limit)])
+        if self.like_threshold is not None:
+            low = np.count_nonzero(self.values < np.float32(self.like_threshold))
+            parts.append(f"{low:,} ratings under {self.like_threshold:g} are no liking")
+        return ", ".join([*parts, *self.notes, *(self.describe_cap(self.bulk_limit) if with_cap else [])])
 
     def __repr__(self) -> str:
         return f"Interactions({self.summary()})"

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from probrec.data.columns import plain
 from probrec.data.context import UNKNOWN, conditions
 from probrec.data.vocabulary import Vocabulary
 from probrec.errors import InputError
@@ -21,26 +22,39 @@ class Labels:
     owners: Vocabulary
     names: pd.Index
     matrix: sp.csr_array  # owners × names, of ones
+    table: pd.DataFrame | None = None  # the cells that they came from
 
     @classmethod
-    def of(cls, ids: pd.Series, columns: pd.DataFrame, role: str) -> "Labels":
-        """Of the labels that two owners or more share, the commonest."""
-        owners, codes = Vocabulary.encode(ids, role)
-        found = [_labels(str(name), cells.set_axis(codes)) for name, cells in columns.items()]
+    def of(cls, table: pd.DataFrame, role: str) -> "Labels":
+        """From text by id. Of the labels that two owners or more share, the commonest."""
+        owners, codes = Vocabulary.encode(table.index.to_series(), role)
+        found = [_labels(str(name), cells.set_axis(codes)) for name, cells in table.items()]
         pairs = pd.concat([pd.Series(dtype=str), *found]).rename("label").reset_index().drop_duplicates()
         sizes = pairs["label"].value_counts()
         names = sizes.index[sizes > 1][:MOST_LABELS].sort_values()
-        if names.empty:
-            raise InputError(f"No two {role}s share a value in the columns {list(columns)}.")
         pairs = pairs[pairs["label"].isin(names)]
         places = pairs["index"].to_numpy(int), names.get_indexer(pairs["label"])
         matrix = sp.csr_array((np.ones(len(pairs), np.float32), places), (len(owners), len(names)))
-        return cls(owners, names, matrix)
+        return cls(owners, names, matrix, table)
+
+    def check_shared(self) -> None:
+        if self.names.empty:
+            columns = [] if self.table is None else list(self.table)
+            raise InputError(f"No two {self.owners.role}s share a value in the columns {columns}.")
 
     def rows(self, ids: pd.Index) -> sp.csr_array:
         """An id that is not among the owners has no labels."""
         blank = sp.csr_array((1, len(self.names)), dtype=np.float32)
         return sp.vstack([self.matrix, blank], format="csr")[self.owners.match(ids)]
+
+
+def merged_tables(old: pd.DataFrame | None, new: pd.DataFrame | None) -> pd.DataFrame | None:
+    """An id's new rows replace its old ones."""
+    if old is None or new is None:
+        return old if new is None else new
+    names = {plain(name): name for name in old}
+    new = new.rename(columns=lambda name: names.get(plain(name), name))
+    return pd.concat([old[~old.index.isin(new.index)], new])
 
 
 def _labels(name: str, cells: pd.Series) -> pd.Series:

@@ -56,7 +56,7 @@ def _titled(data: Interactions, titles: dict[str, str]) -> Interactions:
 
 def _described(data: Interactions, movies: pd.DataFrame) -> Interactions:
     """From a table of ids, titles, and then genres."""
-    labels = Labels.of(movies.iloc[:, 0], movies.iloc[:, 2:], "item")
+    labels = Labels.of(movies.iloc[:, 2:].set_axis(movies.iloc[:, 0]), "item")
     return replace(_titled(data, dict(movies.iloc[:, :2].to_numpy())), features=labels)
 
 
@@ -82,7 +82,7 @@ def _movielens_plots(archive: Archive) -> Interactions:
 
 def _movielens_latest(archive: Archive) -> Interactions:
     movies = pd.read_csv(io.BytesIO(archive["movies.csv"]), dtype=str)
-    data = read(archive["ratings.csv"], item="movieId", value="rating", time="timestamp")
+    data = read(archive["ratings.csv"])
     return _described(data, movies)
 
 
@@ -129,7 +129,7 @@ def _incarmusic(archive: Archive) -> Interactions:
 
 def _online_retail(archive: Archive) -> Interactions:
     columns: Any = {"user": "CustomerID", "item": "StockCode", "value": "Quantity", "time": "InvoiceDate"}
-    return read(archive.path, **columns, text="Description", returns="net")
+    return read(archive.path, **columns, text="Description")
 
 
 _GROUPLENS = "https://files.grouplens.org/datasets/movielens"
@@ -153,7 +153,7 @@ SOURCES = {
     "ml-plots": Source("GroupLens; plots by Kim et al. 2016, as Cornac keeps them", None, _movielens_plots),
     "filmtrust": Source(
         "Guo, Zhang and Yorke-Smith 2013",
-        "https://www.librec.net/datasets/filmtrust.zip",
+        "https://static.preferred.ai/cornac/datasets/filmtrust/filmtrust.zip",
         lambda archive: read(archive["ratings.txt"], feedback="ratings"),
     ),
     "citeulike-a": Source("Wang, Chen and Li 2013", _CITEULIKE.format("a"), _citeulike_a),

@@ -1,21 +1,68 @@
 """From a table to `Interactions`: what each row means, and what to do with the odd ones."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from probrec.data.catalogue import commonest_titles
-from probrec.data.columns import Column, Columns, Either, listed, numbered, plain
+from probrec.data import times
+from probrec.data.catalogue import check_has_table, commonest_titles, merged_titles, tally
+from probrec.data.columns import (
+    NO_COLUMN,
+    Choice,
+    Column,
+    Columns,
+    Wanted,
+    column_of,
+    listed,
+    numbered,
+    plain,
+)
 from probrec.data.context import context_roles, read_context
-from probrec.data.interactions import LARGEST_VALUE, Interactions
+from probrec.data.feedback import FEEDBACK, LARGEST_VALUE, decide_feedback, feedback_of_name
+from probrec.data.interactions import Interactions
+from probrec.data.log import Log
+from probrec.data.options import ReadOptions
 from probrec.data.tables import Table, load_table
+from probrec.data.times import Times
+from probrec.data.values import read_values
 from probrec.data.vocabulary import Vocabulary
-from probrec.errors import InputError, check_choice
+from probrec.errors import InputError, check_choice, check_number
 
 _SMALLEST_TIMESTAMP = 1e7
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A log, and all else that reading it gave."""
+
+    log: Log
+    reading: ReadOptions
+    titles: pd.Series | None
+    notes: list[str]
+    place: str = ""  # its first file
+
+    @classmethod
+    def of(cls, data: Interactions, keeps_values: bool = True) -> "Batch":
+        """Unless it `keeps_values`, data that was made binary counts 1 a row, whatever its log says."""
+        log = Log.of(data) if data.reading.is_binary and not keeps_values else data.log
+        return cls(log, data.reading, data.titles, [])
+
+    @property
+    def has_no_header(self) -> bool:
+        return "no header" in self.notes
+
+    def interactions(self) -> Interactions:
+        data = Interactions.from_log(self.log, self.reading)
+        if not len(data):
+            where = f" in {self.place}" if self.place else ""
+            raise InputError(f"There are no rows{where} ({', '.join(self.notes)}).")
+        if data.feedback == "ratings" and data.timing is not None and data.timing.is_unread:
+            data.merged()  # refuses now if the latest of a pair's ratings cannot be told
+        return replace(data, titles=merged_titles(data.items, self.titles), notes=tuple(self.notes))
 
 
 def read(
@@ -27,12 +74,15 @@ def read(
     time: Column | None = None,
     context: Columns = None,
     items: Any = None,
+    item_key: Column | None = None,
     text: Columns = None,
     features: Columns = None,
     users: Any = None,
+    user_key: Column | None = None,
     attributes: Columns = None,
     feedback: str | None = None,
-    returns: str = "error",
+    like_threshold: float | None = None,
+    returns: str | None = None,
     missing: str | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
@@ -40,187 +90,223 @@ def read(
 ) -> Interactions:
     """Read interactions from files, a pandas or polars frame, or a scipy matrix.
 
-    Files are delimited text, Parquet or workbooks: a path, a folder, a pattern, a zip archive, or a list.
+    Files are delimited text, Parquet, Feather, JSON Lines or workbooks: a path, a folder, a pattern, a zip
+    archive, or a list.
 
     Args:
         user, item, value, time: Columns, by name or (with no header) by position from 0. Columns with
-            these very names need no argument. Without a value column each row counts 1.
+            usual names need no argument, and "" takes none. Without a value column each row counts 1.
         context: Columns that describe a row's situation, or parts of its time such as "time:weekend".
-        items, text, features: A table of items, its columns of text, and its columns of labels such as
-            genres. Its id column has the name of the log's, or is called item; `with_items` takes any other.
-            With no table, `text` names columns of the log.
-        users, attributes: A table of users, and its columns of labels. By default, all but the id.
-        feedback: "counts" add up when a pair repeats; of "ratings" the last stands. The default is
-            "ratings" if the value column is called so.
-        returns: Rows with a negative value are an "error", or "drop" them, or "net" them against the
-            pair's other rows.
-        missing: Rows with a blank id, or a blank or infinite value, are an "error", or "drop" them. By
-            default those with a blank user are dropped, and the others are an error.
-        encoding: Of a text file that is not UTF-8 or UTF-16.
+        items, item_key, text, features: A table of items, its column of ids, its columns of text, and its
+            columns of labels such as genres. With no table, `text` names columns of the log.
+        users, user_key, attributes: A table of users, its column of ids, and its columns of labels. By
+            default, all the others.
+        feedback: "counts" add up when a pair repeats; of "ratings" the latest stands. By default the
+            column's name decides, or else its values do.
+        like_threshold: The lowest rating that is a liking. By default, the midpoint of the scale.
+        returns: Negative counts are returns. By default "net" them against the pair's earlier purchases;
+            or "drop" them, or take them for an "error".
+        missing: Rows with a blank or rounded id, or a blank or infinite value, are an "error", or "drop"
+            them. By default those with a blank user are dropped, and the others are an error.
+        encoding: Of text that is not UTF-8, UTF-16 or cp1252.
         decimal: The decimal mark, "." or ",", for values such as 1,250 that read two ways.
         time_format: A `strptime` pattern, for times whose spelling is ambiguous.
     """
-    check_choice("returns", returns, ("error", "drop", "net"))
-    check_choice("missing", missing or "error", ("error", "drop"))
-    check_choice("decimal mark", decimal or ".", (".", ","))
-    for option, columns, name, given in (
-        ("features", features, "items", items),
-        ("attributes", attributes, "users", users),
-    ):
-        if columns is not None and given is None:
-            raise InputError(
-                f"{option}= (--{option}) names a column of the table {name}= (--{name}). Give that."
-            )
-    own_text = text if items is None else None
-    wanted = {"user": user, "item": item, "value": value, "time": time}
+    check_has_table("items", items, item_key=item_key, features=features)
+    check_has_table("users", users, user_key=user_key, attributes=attributes)
+    reading = ReadOptions(
+        context=listed(context) or None,
+        text=listed(text) or None if items is None else None,
+        like_threshold=like_threshold,
+        returns=returns,
+        missing=missing,
+        decimal=decimal,
+        time_format=time_format,
+    )
+    columns = {"user": user, "item": item, "value": value, "time": time}
     if sp.issparse(source):
-        data = Interactions.from_sparse(source, feedback=feedback or "counts")
+        given = columns | vars(reading) | {"like_threshold": None}
+        if unusable := [name for name, x in given.items() if x != getattr(ReadOptions, name)]:
+            raise InputError(f"A matrix has no columns or cells to read, so it takes no {unusable[0]}=.")
+        data = Interactions.from_sparse(source, feedback=feedback)
+        data = data if like_threshold is None else data.as_ratings(like_threshold)
     else:
-        table = load_table(source, wanted | context_roles(context) | numbered("text", own_text), encoding)
-        is_rating = plain(table.names.get("value")) in ("rating", "ratings")
-        feedback = feedback or ("ratings" if is_rating else "counts")
-        kept, notes = _usable_rows(table, returns, missing, decimal, value is not None)
-        options = {
-            "feedback": feedback,
-            "returns": returns,
-            "missing": missing,
-            "encoding": encoding,
-            "decimal": decimal,
-        }
-        reading = wanted | options | {"text": own_text and listed(own_text)}
-        data = _interactions(replace(table, frame=kept), feedback, notes, len(kept) == len(table.frame))
-        data = replace(
-            data, context=read_context(replace(table, frame=kept), context, time_format), reading=reading
-        )
-    user, item = (Either(name) if isinstance(name, str) else None for name in (user, item))
+        data = read_batch(source, columns, reading, feedback, encoding).interactions()
     if items is not None:
-        data = data.with_items(items, text=text, features=features, item=item, encoding=encoding)
-    return (
-        data if users is None else data.with_users(users, attributes=attributes, user=user, encoding=encoding)
-    )
+        data = data.with_items(items, text=text, features=features, item=item_key, encoding=encoding)
+    if users is not None:
+        data = data.with_users(users, attributes=attributes, user=user_key, encoding=encoding)
+    if encoding is not None and not any("read as" in note for note in data.notes):
+        data = replace(data, notes=(*data.notes, "encoding= is unused"))
+    return data
 
 
-def _usable_rows(
-    table: Table, returns: str, missing: str | None, decimal: str | None, value_chosen: bool
-) -> tuple[pd.DataFrame, list[str]]:
-    rows, notes = table.frame, [f"from {len(table.starts):,} files"] * (len(table.starts) > 1)
-    if "value" not in rows:
-        notes.append("no value column, so each row counts 1")
-    rows = rows.assign(
-        value=pd.Series(_numbers(table, decimal), rows.index, copy=False) if "value" in rows else 1.0
+def read_batch(
+    source: Any, columns: Wanted, reading: ReadOptions, feedback: str | None, encoding: str | None
+) -> Batch:
+    """It may have no rows. With no `feedback`, the column of values decides."""
+    _check_options(reading, feedback)
+    wanted = {**columns, **context_roles(reading.context), **numbered("text", reading.text)}
+    table = load_table(source, wanted, encoding, is_log=True)
+    table = _with_values(table, columns["value"], reading)
+    table = _complete_rows(table, reading.missing)
+    values = table.frame["value"].to_numpy()
+    has_values, name = "value" in table.names, table.names.get("value")
+    feedback = feedback or _implied_feedback(reading, name) or decide_feedback(name, values)
+    table = _with_returns(table, reading.returns, feedback)
+    timing, table = _with_times(table, columns["time"], reading)
+
+    users, user_index = _encode(table.frame["user"], "user")
+    items, item_index = _encode(table.frame["item"], "item")
+    values = table.frame["value"].to_numpy()
+    log = Log(
+        *(users, items, user_index, item_index, values, timing and timing.cells),
+        utc_offsets=timing and timing.utc_offsets,
+        context=read_context(table, reading.context, timing) if len(values) else None,
+        batch_starts=np.unique(np.searchsorted(table.frame.index, table.batch_starts, "right")).tolist(),
+    ).without_overlaps()
+    titles = None
+    if not (text := table.group("text")).empty:
+        is_use = (values >= 0) | (feedback == "ratings")  # a return's text is often a remark
+        titles = commonest_titles(text[is_use], item_index[is_use], len(items)).set_axis(items.ids)
+
+    found = {role: _column_to_recall(columns[role], table.names.get(role)) for role in columns}
+    spelling = (timing and timing.spelling) or reading.time_spelling
+    reading = replace(
+        reading, **found, is_table=True, has_values=has_values, feedback=feedback, time_spelling=spelling
     )
-    if table.names.get("value") == 2 and not value_chosen and rows["value"].min() >= _SMALLEST_TIMESTAMP:
+    notes = [
+        *table.notes,
+        *tally({"rows that an earlier file also has left out": len(values) - len(log)}),
+        f"{feedback} from column {name!r}" if has_values else "no value column, so each row counts 1",
+        *table.describe_unused(),
+        *_unused_options(reading, table),
+    ]
+    return Batch(log, reading, titles, notes, next(iter(table.starts), ""))
+
+
+def _check_options(reading: ReadOptions, feedback: str | None) -> None:
+    check_choice("feedback", feedback or "counts", FEEDBACK)
+    check_choice("returns", reading.returns or "net", ("error", "drop", "net"))
+    check_choice("missing", reading.missing or "error", ("error", "drop"))
+    check_choice("decimal mark", reading.decimal or ".", (".", ","))
+    if reading.like_threshold is not None:
+        check_number("like_threshold", reading.like_threshold)
+        if feedback == "counts":
+            raise InputError(
+                "like_threshold= (--like-threshold) is for ratings, and these values are counts."
+            )
+
+
+def _implied_feedback(reading: ReadOptions, name: Column | None) -> str | None:
+    if reading.like_threshold is not None:
+        return "ratings"
+    return feedback_of_name(name) or ("counts" if reading.returns == "net" else None)
+
+
+def _column_to_recall(choice: Choice, found: Column | None) -> Column | None:
+    given = column_of(choice)
+    return given if isinstance(given, int) or given == NO_COLUMN or not isinstance(found, str) else found
+
+
+def _with_values(table: Table, choice: Choice, reading: ReadOptions) -> Table:
+    """With a column of numbers, which are 1 if it has none."""
+    name = table.names.get("value")
+    values = np.ones(len(table.frame), np.float32) if name is None else read_values(table, reading.decimal)
+    if choice is None and name == 2 and np.nanmin(values, initial=np.inf) >= _SMALLEST_TIMESTAMP:
         raise InputError(
             f"{table.place(1)}: the third column looks like times. Say so with time=2 (--time 2)."
         )
+    if (
+        choice is None
+        and plain(name) == "rate"
+        and decide_feedback(name, values[np.isfinite(values)]) == "counts"
+    ):
+        table, values = _without_column(table, "value"), np.ones_like(values)  # it is a price
+    return replace(table, frame=table.frame.assign(value=pd.Series(values, table.frame.index, copy=False)))
 
-    if missing is None and (guests := rows["user"].isna()).any():
-        notes.append(f"{guests.sum():,} rows with a blank user left out")
-        rows = rows[~guests]
-    incomplete = rows["user"].isna() | rows["item"].isna() | ~np.isfinite(rows["value"])
-    if incomplete.any():
-        if missing != "drop":
-            raise InputError(
-                f"{_name_row(table, incomplete)} has a blank id, or a blank, NaN or infinite value. "
-                "To leave such rows out, pass missing='drop' (--missing drop)."
-            )
-        notes.append(f"{incomplete.sum():,} incomplete rows dropped")
-        rows = rows[~incomplete]
 
-    negative = rows["value"] < 0
-    if negative.any():
-        if returns == "error":
-            raise InputError(
-                f"{_name_row(table, negative)} has a negative value. If such rows are returns, "
-                "pass returns='drop' or returns='net' (--returns drop, --returns net)."
-            )
-        notes.append(f"{negative.sum():,} returns {'dropped' if returns == 'drop' else 'netted'}")
-        rows = rows[~negative] if returns == "drop" else _net(rows)
+def _without_column(table: Table, role: str) -> Table:
+    names = {other: name for other, name in table.names.items() if other != role}
+    return replace(
+        table, frame=table.frame.drop(columns=role), names=names, unused=[*table.unused, table.names[role]]
+    )
 
-    if (huge := rows["value"] > LARGEST_VALUE).any():
-        raise InputError(f"{_name_row(table, huge)} has a value past the limit of {LARGEST_VALUE:g}.")
-    if rows.empty:
-        where = "".join(f" in {name}" for name in list(table.starts)[:1])
+
+def _complete_rows(table: Table, missing: str | None) -> Table:
+    advice = "To leave such rows out, pass missing='drop' (--missing drop)."
+    if missing is None:
+        table = table.without(table.frame["user"].isna(), "rows with a blank user left out")
+    rows = table.frame
+    incomplete = rows["user"].isna() | rows["item"].isna() | rows["value"].isna()
+    if incomplete.any() and missing != "drop":
         raise InputError(
-            f"There are no rows{where}" + (f" left: {', '.join(notes)}." if len(table.frame) else ".")
+            f"{table.describe_row(incomplete)} has a blank id, or a blank, NaN or infinite value. {advice}"
         )
-    return rows, notes
+    table = table.without(incomplete, "incomplete rows dropped").with_whole_ids(missing == "drop", advice)
+    if (huge := table.frame["value"].abs() > LARGEST_VALUE).any():
+        raise InputError(f"{table.describe_row(huge)} has a value past the limit of {LARGEST_VALUE:g}.")
+    return table
 
 
-def _interactions(table: Table, feedback: str, notes: list[str], is_whole: bool) -> Interactions:
-    rows, text, titles = table.frame, table.group("text"), None
-    users, user_index = _encode(rows["user"], "user", is_whole)
-    items, item_index = _encode(rows["item"], "item", is_whole)
-    times = rows["time"].reset_index(drop=True) if "time" in rows else None
-    values = rows["value"].to_numpy(np.float32, copy=True)
-    if not text.empty:
-        titles = commonest_titles(text, item_index, len(items)).set_axis(items.ids)
-    return Interactions(users, items, user_index, item_index, values, times, feedback, titles, tuple(notes))
+def _with_returns(table: Table, returns: str | None, feedback: str) -> Table:
+    negative = table.frame["value"] < 0
+    if not negative.any():
+        return table
+    if returns == "error":
+        raise InputError(
+            f"{table.describe_row(negative)} has a negative value. If such rows are returns, "
+            "pass returns='drop' or returns='net' (--returns drop, --returns net)."
+        )
+    if returns == "drop":
+        return table.without(negative, "returns dropped")
+    if feedback == "ratings":
+        return table
+    return replace(
+        table, notes=[*table.notes, f"{negative.sum():,} returns netted against earlier purchases"]
+    )
 
 
-def _encode(column: pd.Series, role: str, is_whole: bool) -> tuple[Vocabulary, np.ndarray]:
-    if is_whole and column.dtype == "category":
+def _with_times(table: Table, choice: Choice, reading: ReadOptions) -> tuple[Times | None, Table]:
+    """Text that cannot be read is kept, and is an error only for work that needs the rows' order."""
+    if "time" not in table.frame:
+        return None, table
+    try:
+        timing = table_times(table, reading)
+        kind = ["dates"] if timing.cells.dtype.kind == "M" else []
+        note = f"({', '.join([*kind, *filter(None, [timing.spelling])])})"
+    except InputError as error:
+        if reading.time_format is not None:
+            raise InputError(f"{next(iter(table.starts), 'The time column')}: {error}") from None
+        timing, note = Times(table.frame["time"].astype(str).reset_index(drop=True)), f"not read ({error})"
+        if not isinstance(choice, str | int) and not timing.cells.str.contains(r"\d").any():
+            return None, _without_column(table, "time")
+    return timing, replace(table, notes=[*table.notes, f"times from column {table.names['time']!r} {note}"])
+
+
+def table_times(table: Table, reading: ReadOptions) -> Times:
+    """Files are read together, as one may settle another's spelling, and apart if they do not agree."""
+    cells, spelling = table.frame["time"], (reading.time_format, reading.time_spelling)
+    try:
+        return times.read_times(cells, *spelling)
+    except InputError:
+        if len(table.starts) < 2:
+            raise
+    files = pairwise([*table.starts.values(), cells.index[-1]])
+    parts = [times.read_times(cells.loc[start + 1 : stop], *spelling) for start, stop in files]
+    return times.joined(parts)._replace(spelling=None)
+
+
+def _unused_options(reading: ReadOptions, table: Table) -> list[str]:
+    is_unused = {
+        "time_format": reading.time_format is not None and "time" not in table.names,
+        "decimal": reading.decimal is not None and not reading.has_values,
+        "returns": reading.returns == "net" and reading.feedback == "ratings",
+    }
+    return [f"{option}= is unused" for option in is_unused if is_unused[option] and len(table.frame)]
+
+
+def _encode(column: pd.Series, role: str) -> tuple[Vocabulary, np.ndarray]:
+    if column.dtype == "category":
         return Vocabulary(column.cat.categories, role, True), column.array.codes.astype(np.int32, copy=False)
     return Vocabulary.encode(column, role)
-
-
-def _numbers(table: Table, decimal: str | None) -> np.ndarray:
-    column = table.frame["value"]
-    if pd.api.types.is_numeric_dtype(column):
-        return column.to_numpy(np.float64, na_value=np.nan)
-    distinct = column.astype("category").array  # few distinct values, so the careful work is cheap
-    codes, cells = distinct.codes, distinct.categories
-    is_number = np.array(
-        [isinstance(cell, int | float) for cell in cells], bool
-    )  # as a workbook may mix them
-    text = (
-        pd.Series(cells.astype(str))
-        .mask(is_number, "")
-        .str.normalize("NFKC")
-        .str.strip()
-        .str.replace("−", "-")
-    )
-
-    def refuse(bad: pd.Series, problem: str) -> None:
-        if bad.any() and (rows := column.isin(cells[bad.to_numpy()])).any():
-            raise InputError(f"{_name_row(table, rows)} has a value that {problem}.")
-
-    if decimal is None:
-        problem = "may hold a decimal or a thousands mark. Name the decimal one with decimal= (--decimal)"
-        refuse(_reads_two_ways(text), problem)
-    else:
-        grouping = " ." if decimal == "," else " ,"
-        text = text.str.replace(rf"(\d)[{grouping}](?=\d{{3}}(\D|$))", r"\1", regex=True)
-        refuse(text.str.contains(grouping[1], regex=False), f"does not fit the decimal mark {decimal!r}")
-    numbers = pd.to_numeric(text.str.replace(",", "."), errors="coerce")
-    refuse(numbers.isna() & ~text.str.lower().isin(["", "nan", "na", "n/a", "null"]), "is not a number")
-    numbers = numbers.astype(float)
-    numbers[is_number] = cells[is_number].astype(float)
-    return np.append(numbers.clip(-1e30, 1e30).where(np.isfinite(numbers)), np.nan).astype(np.float32)[codes]
-
-
-def _reads_two_ways(text: pd.Series) -> pd.Series:
-    """1,250 always does. So does 1.250, if it stands among numbers with no point."""
-    comma, point = (text.str.fullmatch(rf"-?[1-9]\d{{0,2}}[{mark}]\d{{3}}") for mark in ",.")
-    has_point = text.str.contains(".", regex=False)
-    return comma | (point & (has_point.equals(point) and not has_point.all()))
-
-
-def _net(rows: pd.DataFrame) -> pd.DataFrame:
-    """Shrink each pair's purchases so that they add up to what was kept."""
-    pair = [pd.factorize(rows[role])[0] for role in ("user", "item")]
-    bought = rows["value"].clip(lower=0)
-    kept = rows["value"].groupby(pair, observed=True).transform("sum")
-    # Returns cancel the latest purchases first.
-    before = bought.groupby(pair, observed=True).cumsum() - bought
-    rows = rows.assign(value=np.minimum(bought, kept - before))
-    return rows[rows["value"] > 0]
-
-
-def _name_row(table: Table, bad: pd.Series) -> str:
-    first = table.frame.loc[[bad.idxmax()]]
-    cells = ", ".join(
-        f"{role} {first[role].tolist()[0]!r}" for role in ("user", "item", "value") if role in first
-    )
-    others = f", the first of {bad.sum():,}," if bad.sum() > 1 else ""
-    return f"{table.place(first.index[0])} ({cells}){others}"

@@ -1,13 +1,14 @@
 """Training and test parts. Every row lands in exactly one, and both keep all the ids."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from probrec.data.context import every_time
 from probrec.data.interactions import Interactions
-from probrec.data.times import instants
-from probrec.errors import InputError, check_choice, check_count, check_positive, check_share
+from probrec.errors import InputError, check_choice, check_count, check_positive, check_share, note_unused
 
 Split = tuple[Interactions, Interactions]
 
@@ -16,7 +17,7 @@ def split(
     data: Interactions,
     test_size: float = 0.2,
     *,
-    by: str = "random",
+    by: str | None = None,
     seed: int = 0,
     time_format: str | None = None,
 ) -> Split:
@@ -26,15 +27,18 @@ def split(
         by: "random" sends each row to the test part with probability `test_size`. "user" sends that
             share of each user's rows, and leaves each user at least one. "item" sends all the rows of
             an item with that probability, and "pair" those of a pair. "time" sends the latest rows, and
-            keeps an instant's together.
+            keeps an instant's together. By default "random" or, for data with context, "pair".
         time_format: A `strptime` pattern, for times whose spelling is ambiguous.
     """
+    by = by or usual_split(data)
     check_choice("split", by, ("random", "user", "item", "pair", "time"))
     check_positive("test_size", test_size)
     check_share("test_size", test_size)
     check_count("seed", seed, least=0)
+    if time_format is not None and not (by == "time" and data.timing and data.timing.is_unread):
+        note_unused("time_format= is unused: this split has no times left to read.")
     if by == "time":
-        return _parts(data, _latest(instants(data.times, time_format), test_size))
+        return _by_time(data.with_times_read(time_format), test_size)
     if by == "item":
         return _parts(data, (np.random.default_rng(seed).random(data.n_items) < test_size)[data.item_index])
     draws = np.random.default_rng(seed).random(len(data))
@@ -45,13 +49,25 @@ def split(
     )
 
 
-def kfold(data: Interactions, folds: int = 5, *, seed: int = 0) -> Iterator[Split]:
-    """(train, test) for each fold; the test parts are of equal size and cover every row once."""
+def usual_split(data: Interactions) -> str:
+    """With context a pair recurs, and its test rows would be known from its training rows."""
+    return "random" if data.context is None else "pair"
+
+
+def kfold(data: Interactions, folds: int = 5, *, by: str | None = None, seed: int = 0) -> Iterator[Split]:
+    """(train, test) for each fold; the test parts are of equal size and cover every row once.
+
+    Args:
+        by: "random" deals out rows, and "pair" whole pairs. By default as for `split`.
+    """
+    by = by or usual_split(data)
+    check_choice("way to make folds", by, ("random", "pair"))
     check_count("folds", folds, least=2)
     check_count("seed", seed, least=0)
-    if folds > len(data):
-        raise InputError(f"Cannot make {folds} folds of {len(data)} rows.")
-    fold_of_row = np.random.default_rng(seed).permutation(len(data)) % folds
+    units = pd.factorize(data.pair_keys())[0] if by == "pair" else np.arange(len(data))
+    if folds > (count := units.max(initial=-1) + 1):
+        raise InputError(f"Cannot make {folds} folds of {count} {'pairs' if by == 'pair' else 'rows'}.")
+    fold_of_row = (np.random.default_rng(seed).permutation(count) % folds)[units]
     return (_parts(data, fold_of_row == fold) for fold in range(folds))
 
 
@@ -109,9 +125,20 @@ def _ranks(user_index: np.ndarray, draws: np.ndarray) -> np.ndarray:
     return rank
 
 
-def _latest(times: np.ndarray, share: float) -> np.ndarray:
-    distinct, sizes = np.unique(times, return_counts=True)
-    if len(distinct) < 2:
+def _by_time(data: Interactions, share: float) -> Split:
+    """The training part is the log as it stood at the cut, so a later return takes nothing from it."""
+    times = every_time(data.timing).cells
+    sizes = times.value_counts(sort=False).sort_index()
+    if len(sizes) < 2:
         raise InputError("Cannot split by time: all rows have the same time.")
-    later = len(times) - np.cumsum(sizes[:-1])
-    return times > distinct[np.abs(later - share * len(times)).argmin()]
+    later = len(times) - sizes.cumsum().iloc[:-1]
+    last = (later - share * len(times)).abs().idxmin()
+    train, test = _parts(data, (times > last).to_numpy())
+    if data.source is None:
+        return train, test
+    is_later = (every_time(data.source.timing).cells > last).to_numpy()
+    rows = Interactions.from_log(data.source.select(~is_later), data.reading, (data.users, data.items))
+    side = {
+        name: getattr(data, name) for name in ("titles", "features", "attributes", "like_threshold", "text")
+    }
+    return replace(rows, **side), replace(test, source=data.source.select(is_later))

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from probrec.data.ids import without_point
-from probrec.errors import InputError
+from probrec.data.ids import composed, without_point
+from probrec.errors import InputError, note_unused
 
 _SHOWN = 5
 _FEW = 2000
@@ -49,16 +49,41 @@ class Vocabulary:
         if wanted.dtype == object and not all(map(pd.api.types.is_hashable, wanted)):
             raise InputError(f"Expected {self.role} ids, and not lists of them.")
         found = self.ids.get_indexer(wanted)
+        if (found < 0).any() and self.ids.dtype == wanted.dtype == "str":
+            found = self.match(wanted)
         if (found < 0).any():
             raise InputError(self._describe_unknown(wanted[found < 0].unique()))
         return found
 
+    def known(self, ids: Any, what: str, may_lack_all: bool = False) -> np.ndarray:
+        """As `indices`, with −1 for an unknown id, and a warning that counts those."""
+        ids = ids if isinstance(ids, str | int | list) else as_index(ids)
+        try:
+            return self.indices(ids)
+        except InputError:
+            wanted = as_index(ids)
+            if not all(map(pd.api.types.is_hashable, wanted)):
+                raise
+            found = self.match(wanted)
+            if not may_lack_all and (found < 0).all():
+                raise
+        if len(unknown := wanted[found < 0].unique()):
+            example = unknown[:1].tolist()[0]
+            note_unused(
+                f"Left out {len(unknown):,} {self.role}s {what} that the model does not know, such as {example!r}."
+            )
+        return found
+
     def match(self, ids: Any) -> np.ndarray:
         """Indices by spelling, so that 17 and "17.0" meet "17"; −1 where there is none."""
-        spelled = _one_type(as_index(ids)).astype(str)
+        wanted = _one_type(as_index(ids))
+        if wanted.dtype.kind == self.ids.dtype.kind == "i":
+            return self.ids.get_indexer(wanted)
+        spelled = wanted.astype(str)
         found = self._spellings.get_indexer(spelled)
         if (unknown := found < 0).any():
-            found[unknown] = self._spellings.get_indexer(without_point(spelled[unknown]))
+            tidied = without_point(composed(spelled[unknown]))
+            found[unknown] = self._composed.reindex(tidied, fill_value=-1)
         return found
 
     def take(self, rows: np.ndarray) -> Any:
@@ -82,6 +107,12 @@ class Vocabulary:
     def _spellings(self) -> pd.Index:
         return self.ids.astype(str)
 
+    @cached_property
+    def _composed(self) -> pd.Series:
+        """Each index by its id in composed form, which ids that were given as they are may not have."""
+        places = pd.Series(np.arange(len(self)), composed(self._spellings))
+        return places if places.index.is_unique else places[~places.index.duplicated()]
+
     def cast(self, ids: Any) -> pd.Index:
         """Ids that came as text, in this vocabulary's own type. An unknown id is an error."""
         wanted = as_index(ids)
@@ -90,14 +121,22 @@ class Vocabulary:
             raise InputError(self._describe_unknown(wanted[found < 0].unique()))
         return self.ids[found]
 
+    def used_by(self, index: np.ndarray) -> "Vocabulary":
+        """Those of its ids that some rows name."""
+        is_used = np.bincount(index, minlength=len(self)) > 0
+        return self if is_used.all() else Vocabulary(self.ids[is_used], self.role, True)
+
     def extended(self, ids: pd.Index) -> "Vocabulary":
-        """With those of the distinct `ids` that it lacks, at the end and in its own type."""
+        """With those of the distinct `ids` that it lacks, at the end. Integers and text together are text."""
+        if ids is self.ids:
+            return self
         new = ids[self.match(ids) < 0].astype(str)
-        if self.ids.dtype.kind == "i":
-            if len(odd := new[~new.str.fullmatch(r"0|-?[1-9][0-9]{0,17}")]):
-                raise InputError(f"These {self.role} ids are integers, and {odd[0]!r} is not.")
-            new = new.astype("int64")
-        return Vocabulary(self.ids.append(new), self.role)
+        if new.empty:
+            return self
+        if self.ids.dtype.kind == "i" and new.str.fullmatch(r"0|-?[1-9][0-9]{0,18}").all():
+            with suppress(OverflowError, ValueError):
+                return Vocabulary(self.ids.append(new.astype("int64")), self.role)
+        return Vocabulary(self._spellings.append(new), self.role)
 
     def _describe_unknown(self, unknown: pd.Index) -> str:
         message = f"Unknown {self.role} id " + ", ".join(map(repr, unknown[:_SHOWN].tolist()))
@@ -112,7 +151,10 @@ class Vocabulary:
 
 def as_index(ids: Any) -> pd.Index:
     if isinstance(ids, pd.Series | pd.Index | np.ndarray) and ids.ndim == 1:
-        return pd.Index(ids)
+        index = pd.Index(ids)
+        return (
+            index.astype(index.categories.dtype) if index.dtype == "category" and not index.hasnans else index
+        )
     return pd.Index(list(ids) if pd.api.types.is_list_like(ids) else [ids], tupleize_cols=False)
 
 

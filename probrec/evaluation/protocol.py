@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from probrec.data.feedback import likings
 from probrec.data.interactions import Interactions
 from probrec.data.vocabulary import Vocabulary
 from probrec.errors import InputError
 from probrec.evaluation import metrics
-from probrec.serving.ranking import pattern, top_lists
+from probrec.serving.ranking import Fallback, pattern, top_lists
 from probrec.serving.scorers import FactorScorer, Scorer
 from probrec.sparse.similarity import row_blocks
 
@@ -26,10 +27,12 @@ class HeldOut:
 
     values: sp.csr_array  # the pairs whose user and item the model knows
     hidden: sp.csr_array  # the pairs kept off the lists
-    findable: sp.csr_array  # the relevant pairs that a list can hold
+    findable: sp.csr_array  # the liked pairs that a list can hold
     relevant: np.ndarray  # by user: those, and items that the model has never seen
     tally: dict[str, int]
+    like_threshold: float | None = None
     allowed: np.ndarray | None = None  # a mask of the only items to rank
+    fallback: Fallback | None = None
 
     @classmethod
     def align(
@@ -48,27 +51,36 @@ class HeldOut:
                 f"None of the {pairs.nnz:,} test pairs has a user and an item that the model knows."
             )
         values = sp.csr_array((pairs.data[known], (user[known], item[known])), shape=hidden.shape)
-        findable = values.copy()
-        findable.data = np.ones(values.nnz, bool)
-        findable = findable > hidden
-        unknown_items = np.bincount(user[(user >= 0) & (item < 0)], minlength=len(users))
+        is_liked = pairs.data >= np.float32(-np.inf if test.like_threshold is None else test.like_threshold)
+        hits = known & is_liked
+        findable = sp.csr_array((np.ones(hits.sum(), bool), (user[hits], item[hits])), hidden.shape) > hidden
+        unknown_items = np.bincount(user[(user >= 0) & (item < 0) & is_liked], minlength=len(users))
         relevant = np.diff(findable.indptr) + unknown_items
         tally = {
             "users": np.count_nonzero(relevant),
             "unknown_users": len(np.unique(pairs.row[user < 0])),
             "unknown_items": len(np.unique(pairs.col[item < 0])),
-            "overlap": values.nnz - findable.nnz,
+            "overlap": pattern(values).multiply(hidden).nnz,
         }
-        return cls(values, hidden, findable, relevant, {name: int(count) for name, count in tally.items()})
+        counts = {name: int(count) for name, count in tally.items()}
+        return cls(values, hidden, findable, relevant, counts, test.like_threshold)
 
     @property
     def users(self) -> np.ndarray:
         if not self.relevant.any():
+            self.check_is_unseen()
             raise InputError(
-                "Every test pair is also a training pair, so no list can hold one. "
-                "To allow repeats, pass include_seen=True (--include-seen)."
+                "No test rating of an unseen item is a liking, so no list can have a hit. "
+                "To count lower ones, pass like_threshold= (--like-threshold)."
             )
         return np.flatnonzero(self.relevant)
+
+    def check_is_unseen(self) -> None:
+        if self.tally["overlap"] == self.values.nnz:
+            raise InputError(
+                "Every test pair is also a training pair, so none is held out. "
+                "To allow repeats, pass include_seen=True (--include-seen)."
+            )
 
     def among(self, allowed: np.ndarray) -> "HeldOut":
         findable = self.findable.multiply(allowed).tocsr()
@@ -92,7 +104,7 @@ class HeldOut:
 def list_hits(scorer: Scorer, held_out: HeldOut, k: int) -> tuple[np.ndarray, np.ndarray]:
     """For each of `held_out.users`, the listed items and which of the k places hold a relevant one."""
     users, n_items = held_out.users, scorer.shape[1]
-    chunks = top_lists(scorer, users, k, held_out.hidden, held_out.allowed)
+    chunks = top_lists(scorer, users, k, held_out.hidden, held_out.allowed, fallback=held_out.fallback)
     listed = np.concatenate([lists.items for lists in chunks])
     findable = held_out.findable.tocoo()
     keys = pd.Index((users[:, None] * n_items + listed).ravel())
@@ -105,6 +117,7 @@ def list_hits(scorer: Scorer, held_out: HeldOut, k: int) -> tuple[np.ndarray, np
 def validation_score(scorer: Any, held_out: HeldOut, of_ratings: bool) -> float:
     """Higher is better: minus the RMSE, or nDCG@10 on a sample of the users."""
     if of_ratings:
+        held_out.check_is_unseen()
         return -float(np.sqrt(np.square(absolute_errors(scorer, held_out)[1]).mean()))
     sample = held_out.thin(VALIDATION_USERS)
     return float(metrics.ndcg(list_hits(scorer, sample, 10)[1], sample.relevant[sample.users]).mean())
@@ -118,6 +131,8 @@ def user_aucs(scorer: Scorer, held_out: HeldOut) -> tuple[list[int], list[float]
     for start in range(0, len(users), block):
         chunk = users[start : start + block]
         scores = scorer.scores(chunk)
+        if held_out.fallback is not None:
+            scores = np.where(held_out.fallback.is_cold[chunk, None], held_out.fallback.popularity, scores)
         positive = held_out.findable[chunk].toarray()
         negative = ~(positive | held_out.hidden[chunk].toarray())
         negative &= True if held_out.allowed is None else held_out.allowed
@@ -128,9 +143,11 @@ def user_aucs(scorer: Scorer, held_out: HeldOut) -> tuple[list[int], list[float]
 
 
 def absolute_errors(scorer: Any, held_out: HeldOut) -> tuple[np.ndarray, np.ndarray]:
-    """Each test pair's user and error."""
+    """The user and the error of each test pair that is not hidden as a training pair."""
     pairs = held_out.values.tocoo()
-    kept = slice(None) if held_out.allowed is None else held_out.allowed[pairs.col]
+    kept = ~held_out.hidden[pairs.row, pairs.col] if held_out.tally["overlap"] else np.ones(pairs.nnz, bool)
+    if held_out.allowed is not None:
+        kept &= held_out.allowed[pairs.col]
     users = pairs.row[kept]
     return users, np.abs(scorer.predict(users, pairs.col[kept]) - pairs.data[kept].astype(float))
 
@@ -148,7 +165,7 @@ def log_likelihood(scorer: FactorScorer, held_out: HeldOut) -> float:
 
     The test part is smaller than the training part, so rates are scaled to its total.
     """
-    pairs = held_out.values.tocoo()
+    pairs = likings(held_out.values, held_out.like_threshold).tocoo()
     counts = pairs.data.astype(float)
     scale = counts.sum() / scorer.item_profiles().sum(dtype=float)
     rates = scale * scorer.predict(pairs.row, pairs.col).astype(float)

@@ -56,8 +56,13 @@ class CountFolder:
         return shapes
 
 
-def _share_out(new: sp.csr_array, shapes: tuple[np.ndarray, np.ndarray], rates: tuple[Any, Any]) -> None:
-    """Add the new counts to their users' and items' shapes, by factor. The old counts keep their shares."""
+def _share_out(
+    new: sp.csr_array, shapes: tuple[np.ndarray, np.ndarray], rates: tuple[Any, Any], priors: tuple[Any, Any]
+) -> None:
+    """Add the new counts to their users' and items' shapes, by factor. The old counts keep their shares.
+
+    A return is a negative count. It takes no shape below its prior's.
+    """
     pairs, (chains, _, factors) = new.tocoo(), shapes[0].shape
 
     def add(entries: np.ndarray, chain: int) -> None:
@@ -69,8 +74,8 @@ def _share_out(new: sp.csr_array, shapes: tuple[np.ndarray, np.ndarray], rates: 
         for _ in range(_ABSORBING_STEPS):
             shares = sides[0].shapes_beside(shares) * sides[1].shapes_beside(shares) * scale
             shares *= (pairs.data[entries] / (shares @ np.ones(factors, np.float32) + _TINY))[:, None]
-        for side, shape in zip(sides, shapes, strict=True):
-            shape[chain, side.rows] += side.sums @ shares
+        for side, shape, prior in zip(sides, shapes, priors, strict=True):
+            shape[chain, side.rows] = np.maximum(shape[chain, side.rows] + side.sums @ shares, prior or _TINY)
 
     for entries in row_blocks(np.arange(new.nnz), factors):
         map_blocks(partial(add, entries), range(chains))
@@ -128,7 +133,7 @@ class GammaFolder(CountFolder):
             {"user_rate": self._row_rate("user", shapes / rates)} if "user_rate" in self.posterior else {}
         )
 
-    def absorb(self, old: sp.csr_array, merged: sp.csr_array, new: sp.csr_array) -> Posterior:
+    def absorb(self, old: sp.csr_array, merged: sp.csr_array, changed: sp.csr_array) -> Posterior:
         """The matrices have the larger shape."""
         theta, beta = (self.posterior[f"{side}_factors"] for side in ("user", "item"))
         (n_users, n_items), item_shape = merged.shape, getattr(self.model, "item_shape", None)
@@ -137,7 +142,7 @@ class GammaFolder(CountFolder):
             _grown(theta.rate, n_users),
         )
         items, item_rates = _grown(beta.concentration, n_items, item_shape), _grown(beta.rate, n_items)
-        _share_out(new, (users, items), (user_rates, item_rates))
+        _share_out(merged - old, (users, items), (user_rates, item_rates), (self.prior_shape, item_shape))
         sites = self.user_sites(users, self.rates(users))
         if getattr(self.model, "prior", "gamma") != "gamma" or "item_topics" in self.posterior:
             return self.posterior | sites  # their items are points, which a few counts hardly move
@@ -172,10 +177,11 @@ class TopicFolder(CountFolder):
         lengths = (shapes[0] - self.prior_shape).sum(1)
         return user_topic_sites(shapes, lengths, not isinstance(self.posterior["topics"], Dirichlet))
 
-    def absorb(self, old: sp.csr_array, merged: sp.csr_array, new: sp.csr_array) -> Posterior:
+    def absorb(self, old: sp.csr_array, merged: sp.csr_array, changed: sp.csr_array) -> Posterior:
         users = _grown(self.posterior["user_topics"].concentration, old.shape[0], self.prior_shape)
         items = _grown(self.posterior["topics"].concentration.mT, old.shape[1], self.model.eta)
-        _share_out(new, (users, items), (np.ones(len(users), np.float32), items.sum(1)))
+        rates = np.ones(len(users), np.float32), items.sum(1)
+        _share_out(merged - old, (users, items), rates, (self.prior_shape, self.model.eta))
         return self.user_sites(users, None) | topic_sites(items, False)
 
 

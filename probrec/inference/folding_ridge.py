@@ -130,13 +130,13 @@ class RidgeFolder:
     def means(self, values: Any) -> np.ndarray:
         return np.array([ridge.solve(values)[0] for ridge in self.of_users])
 
-    def absorb(self, old: sp.csr_array, merged: sp.csr_array, new: sp.csr_array) -> Posterior:
-        """Solve again the rows that have grown enough. ConvMF's items stay with their text."""
+    def absorb(self, old: sp.csr_array, merged: sp.csr_array, changed: sp.csr_array) -> Posterior:
+        """Solve again the rows that have changed enough. ConvMF's items stay with their text."""
         posterior, sizes = dict(self.posterior), dict(zip(("user", "item"), old.shape, strict=True))
         for side, size in sizes.items():
             for site in (f"{side}_{kind}" for kind in self._kinds):
                 posterior[site] = posterior[site].padded(size)
-        sides = [("user", old, merged, new), ("item", old.T.tocsr(), merged.T.tocsr(), new.T.tocsr())]
+        sides = [("user", old, merged, changed), ("item", old.T.tocsr(), merged.T.tocsr(), changed.T.tocsr())]
         for side, before, after, added in sides[: 1 if hasattr(self.model, "encoder") else 2]:
             lengths = np.diff(before.indptr)
             rows = np.flatnonzero(np.diff(added.indptr) > _LEAST_GROWTH[side] * lengths)

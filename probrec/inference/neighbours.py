@@ -29,7 +29,7 @@ _PROFILE_COUNT = 2.0
 
 def knn_scorer(model: Any, data: Interactions) -> Any:
     chosen = {name: x for name in _FOR_LISTS if (x := getattr(model, name)) is not None}
-    values, used, by_user = data.matrix, as_ones(data.matrix), isinstance(model, UserKNN)
+    values, used, by_user = data.matrix, as_ones(data.likings().matrix), isinstance(model, UserKNN)
     rows, compared = values if by_user else values.T.tocsr(), None
     if model.using != "ratings":
         rows = compared = _with_profiles(rows, data.label_rows("item" if by_user else "user"), model.using)
@@ -38,7 +38,8 @@ def knn_scorer(model: Any, data: Interactions) -> Any:
     count, kind, shrinkage = (
         _FOR_LISTS | ({} if compared is None else {"similarity": "pearson"}) | chosen
     ).values()
-    if kind == "cosine":
+    if kind == "cosine":  # it ignores the values, so a low rating must not count
+        rows = rows if compared is not None else used if by_user else used.T.tocsr()
         weights = nearest(overlap_cosines(rows, shrinkage), overlap_blocks(rows), count)
     else:
         weights = nearest(similarities := Similarities(rows, kind, shrinkage), similarities.blocks(), count)
@@ -65,7 +66,8 @@ def _with_profiles(rows: sp.csr_array, labels: sp.csr_array | None, using: str) 
 def graph_scorer(model: Any, data: Interactions) -> tuple[Any, int]:
     """Also the length of its longest paths."""
     is_tuned, by_user = model.rule == "tuned", not isinstance(model, GraphItem)
-    edges = edge_weights(data.matrix, by_degree=is_tuned)
+    liked = data.likings().matrix
+    edges = edge_weights(liked, by_degree=is_tuned)
     paths, damping = Paths(edges if by_user else edges.T.tocsr()), model.damping if is_tuned else None
     length = model.length or (
         model.usual_length if is_tuned else paths.full_length(isinstance(model, GraphWalk))
@@ -76,6 +78,6 @@ def graph_scorer(model: Any, data: Interactions) -> tuple[Any, int]:
     weights = nearest(partial(paths.sums, length=length, damping=damping), blocks, model.neighbours, is_tuned)
     weights = weights if is_tuned else as_ones(weights)
     has_ratings = data.feedback == "ratings" and bool(np.ptp(data.matrix.data))
-    return GraphScorer(
-        weights if by_user else weights.T.tocsr(), data.matrix, by_user, not is_tuned, has_ratings
-    ), length
+    ratings = None if data.feedback == "counts" else data.matrix
+    weights = weights if by_user else weights.T.tocsr()
+    return GraphScorer(weights, liked, by_user, not is_tuned, has_ratings, ratings), length

@@ -17,6 +17,7 @@ class Auto(Model):
 
     name = "auto"
     is_iterative = False
+    reads_low_ratings = True
 
     budget: float = 180.0
     members: str | list[str] | None = None

@@ -103,6 +103,10 @@ class TextAutoencoder(Neural):
             inputs["tokens"], inputs["lengths"] = token_features(self.encoder, data, _TITLE_TOKENS)
         return inputs
 
+    @property
+    def labels_read(self) -> tuple[str, ...]:
+        return () if self.genres is False else ("features",)
+
     def examples(self, inputs: Inputs) -> int:
         return len(inputs["rows"])
 

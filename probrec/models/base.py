@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -25,6 +25,7 @@ class Model:
     name: ClassVar[str]
     is_iterative: ClassVar[bool] = True  # whether it takes a method, chains, steps and so on
     predicts_ratings: ClassVar[bool] = False
+    reads_low_ratings: ClassVar[bool] = False  # if it makes lists. It then picks out the likings itself
     uses_context: ClassVar[bool] = False  # without a `ContextSplit` round it
     space: ClassVar[dict[str, Any]] = {}  # what `tune` tries: (least, most) on a log scale, or a list
 
@@ -39,6 +40,18 @@ class Model:
     def encode(self, data: Interactions) -> "ItemText | None":
         """What it reads of the items' text."""
         return None
+
+    def keeps_counts(self, data: Interactions) -> bool:
+        """Whether its likelihood allows for bulk orders, which are then not capped."""
+        return False
+
+    @property
+    def labels_read(self) -> tuple[str, ...]:
+        """Which of the items' "features" and the users' "attributes" it reads."""
+        return ()
+
+    def with_settings(self, **settings: Any) -> Self:
+        return replace(self, **settings)
 
     def settings(self) -> dict[str, Any]:
         """What a model file records of it."""

@@ -92,3 +92,7 @@ class CoTrainHybrid(CoTrain):
         super().__post_init__()
         check_count("feature_overlap", self.feature_overlap, least=0)
         self._check(check_positive, "profile_count", "feature_weight")
+
+    @property
+    def labels_read(self) -> tuple[str, ...]:
+        return "features", "attributes"

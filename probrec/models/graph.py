@@ -11,6 +11,7 @@ from probrec.sparse.paths import LONGEST
 @dataclass(frozen=True)
 class Graph(Model):
     is_iterative = False
+    reads_low_ratings = True
     uses_context = True
     usual_length: ClassVar[int] = 2
 

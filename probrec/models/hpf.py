@@ -74,6 +74,9 @@ class HPF(Model):
         spread = ("concentration",) * (self.likelihood == "negative-binomial")
         return ("user_factors", "item_factors", *("user_rate", "item_rate") * self.hierarchical, *spread)
 
+    def keeps_counts(self, data: Data) -> bool:
+        return self.likelihood == "negative-binomial"
+
     def with_priors(self, **priors: Prior) -> WithPriors:
         """A variant with other priors, by site name, such as `item_rate=dist.LogNormal(0, 1)`."""
         return WithPriors(self, priors)

@@ -78,6 +78,7 @@ class NegLDA(LDA):
     """
 
     name = "neglda"
+    reads_low_ratings = True
     space: ClassVar = LDA.space | {"weight": (0.01, 10.0), "sampler": list(SAMPLERS)}
 
     weight: float = 1.0

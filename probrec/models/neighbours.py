@@ -32,12 +32,18 @@ class EASE(Model):
 @dataclass(frozen=True)
 class _KNN(Model):
     is_iterative = False
+    reads_low_ratings = True
+    labels_compared: ClassVar[str]
     space: ClassVar = {"neighbours": (5, 500), "shrinkage": (0.1, 100.0)}
 
     neighbours: int | None = None
     similarity: str | None = None
     shrinkage: float | None = None
     using: str = "ratings"
+
+    @property
+    def labels_read(self) -> tuple[str, ...]:
+        return () if self.using == "ratings" else (self.labels_compared,)
 
     def __post_init__(self) -> None:
         check_choice("source of similarity", self.using, ("ratings", "features", "both"))
@@ -58,6 +64,7 @@ class ItemKNN(_KNN):
     """
 
     name = "item-knn"
+    labels_compared = "attributes"
 
 
 @dataclass(frozen=True)
@@ -65,3 +72,4 @@ class UserKNN(_KNN):
     """Lists the items of a user's nearest neighbours, and predicts ratings from theirs."""
 
     name = "user-knn"
+    labels_compared = "features"

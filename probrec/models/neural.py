@@ -74,9 +74,7 @@ class EitherTask(Neural):
         return self.task == "ratings"
 
     def suited_to(self, data: Interactions) -> Self:
-        has_ratings = (
-            data.feedback == "ratings" and data.values.min() < data.values.max()
-        ) or data.looks_like_ratings
+        has_ratings = data.feedback == "ratings" and data.values.min() < data.values.max()
         return replace(self, task=self.task or ("ratings" if has_ratings else "lists"))
 
     def __post_init__(self) -> None:

@@ -10,6 +10,7 @@ import numpyro
 import numpyro.distributions as dist
 import scipy.sparse as sp
 
+from probrec.data.feedback import likings
 from probrec.data.interactions import Interactions
 from probrec.errors import check_count, check_flag
 from probrec.models.neural import Inputs, Neural
@@ -67,7 +68,11 @@ class SkipGram(Neural):
         }
 
     def sentences(self, values: sp.csr_array) -> sp.csr_array:
-        return values >= values.data.mean(dtype=float) if self.high_only else values
+        return likings(values, values.data.mean(dtype=float) if self.high_only else None)
+
+    @property
+    def reads_low_ratings(self) -> bool:  # type: ignore[override]
+        return self.high_only
 
     def examples(self, inputs: Inputs) -> int:
         return len(inputs["spans"])

@@ -4,12 +4,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
 
+import jax
+from numpyro import handlers
 from numpyro.distributions import Distribution
+from numpyro.infer import init_to_uniform
 from numpyro.primitives import Messenger
 
 from probrec.data.interactions import Interactions
 from probrec.errors import InputError, check_choice
 from probrec.models.base import Data, Model
+from probrec.models.likelihoods import FactorLikelihood
 
 # A distribution, or a function that makes one from the values of the sites before it.
 Prior: TypeAlias = Distribution | Callable[[dict[str, Any]], Distribution]
@@ -25,6 +29,18 @@ class Variant(Model):
 
     def __call__(self, data: Data) -> None:
         self.function(data)
+
+    def keeps_counts(self, data: Interactions) -> bool:
+        kinds = set()
+
+        def look() -> None:
+            model = handlers.substitute(handlers.seed(self.function, 0), substitute_fn=init_to_uniform)
+            sites = handlers.trace(model).get_trace(observed).values()
+            kinds.update(site["fn"].kind for site in sites if isinstance(site.get("fn"), FactorLikelihood))
+
+        observed = data.for_model(data.counts)
+        jax.eval_shape(look)
+        return "negative-binomial" in kinds
 
     def settings(self) -> dict[str, Any]:
         return {"function": getattr(self.function, "__name__", type(self.function).__name__)}
@@ -54,6 +70,12 @@ class WithPriors(Model):
 
     def resolve(self, data: Data) -> Self:
         return replace(self, base=self.base.resolve(data))
+
+    def with_settings(self, **settings: Any) -> Self:
+        return replace(self, base=self.base.with_settings(**settings))
+
+    def keeps_counts(self, data: Interactions) -> bool:
+        return self.base.keeps_counts(data)
 
     def encode(self, data: Interactions) -> Any:
         return self.base.encode(data)

@@ -90,35 +90,38 @@ class GraphScorer(HostScorer):
     by_user: bool
     ranks_by_mean: bool
     gives_ratings: bool  # type: ignore[misc]
+    ratings: sp.csr_array | None = None  # all of them, where `values` has only the likings
 
     @property
     def shape(self) -> tuple[int, int]:
         return self._sums(self.values).shape
 
     def scores(self, users: np.ndarray) -> np.ndarray:
-        return self._means(users, False) if self.ranks_by_mean else self._sums(self.values).scores(users)
+        if self.ranks_by_mean:
+            return self._means(self.values, self._used, np.zeros(self.shape[0], np.float32), users)
+        return self._sums(self.values).scores(users)
 
     def predict(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         if not self.gives_ratings:
             return super().predict(users, items)
-        return by_blocks(partial(self._means, is_filled=True), self.shape[1], users, items)
+        ratings = self.values if self.ratings is None else self.ratings
+        means = partial(self._means, ratings, as_ones(ratings), row_means(ratings))
+        return by_blocks(means, self.shape[1], users, items)
 
     def _sums(self, values: sp.csr_array) -> ProductScorer:
         return ProductScorer(self.weights, values) if self.by_user else ProductScorer(values, self.weights)
 
-    def _means(self, users: np.ndarray, is_filled: bool) -> np.ndarray:
-        """With no rated neighbour, 0 or the user's mean."""
-        sums, weights = (self._sums(x).scores(users) for x in (self.values, self._used))
-        means = np.zeros_like(sums) + self._user_means[users, None] * is_filled
+    def _means(
+        self, values: sp.csr_array, used: sp.csr_array, otherwise: np.ndarray, users: np.ndarray
+    ) -> np.ndarray:
+        """With no neighbour that has a value, the user's entry of `otherwise`."""
+        sums, weights = (self._sums(x).scores(users) for x in (values, used))
+        means = np.zeros_like(sums) + otherwise[users, None]
         return np.divide(sums, weights, out=means, where=weights > 0)
 
     @cached_property
     def _used(self) -> sp.csr_array:
         return as_ones(self.values)
-
-    @cached_property
-    def _user_means(self) -> np.ndarray:
-        return row_means(self.values)
 
 
 @dataclass(frozen=True)

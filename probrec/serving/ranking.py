@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from probrec.memory import refusing_out_of_memory
 from probrec.serving.scorers import FactorScorer, Scorer
 from probrec.sparse.compiler import dense_jit
 from probrec.sparse.similarity import map_blocks, row_blocks, with_data
@@ -35,14 +36,29 @@ class Lists(NamedTuple):
     scores: np.ndarray
 
 
+class Fallback(NamedTuple):
+    """Popular items, for the users of whom a model has learned nothing."""
+
+    is_cold: np.ndarray  # by user
+    popularity: np.ndarray  # by item
+
+    @property
+    def scorer(self) -> FactorScorer:
+        return FactorScorer(np.ones((len(self.is_cold), 1), np.float32), self.popularity[:, None])
+
+
+Allowed = np.ndarray | sp.csr_array | None  # a mask of items, for everyone or for each user
+
+
 def top_lists(
     scorer: Scorer,
     users: np.ndarray,
     n: int,
     hidden: sp.csr_array,
-    allowed: np.ndarray | None = None,
+    allowed: Allowed = None,
     chunk_size: int | None = None,
     mesh: Mesh | None = None,
+    fallback: Fallback | None = None,
 ) -> Iterator[Lists]:
     """The best `n` items of each user, in chunks. Ties go to the lower index.
 
@@ -53,12 +69,22 @@ def top_lists(
     """
     n_items = scorer.shape[1]
     n = min(n, n_items)
-    if scorer.on_host or (
-        not mesh and isinstance(scorer, FactorScorer) and len(users) * n_items <= _NOT_WORTH_COMPILING
-    ):
-        return _on_host(scorer, users, n, hidden, allowed, chunk_size or _USERS_A_CHUNK)
-    scorer = jax.device_put(scorer, mesh and NamedSharding(mesh, PartitionSpec()))
-    return _on_device(scorer, users, n, hidden, allowed, chunk_size, mesh)
+    is_small = not mesh and isinstance(scorer, FactorScorer) and len(users) * n_items <= _NOT_WORTH_COMPILING
+    if scorer.on_host or is_small or sp.issparse(allowed):
+        chunks = _on_host(scorer, users, n, hidden, allowed, chunk_size or _USERS_A_CHUNK)
+    else:
+        scorer = jax.device_put(scorer, mesh and NamedSharding(mesh, PartitionSpec()))
+        chunks = _on_device(scorer, users, n, hidden, allowed, chunk_size, mesh)
+    with refusing_out_of_memory("Ranking"):
+        for lists in chunks:
+            if fallback is not None and (is_cold := fallback.is_cold[lists.users]).any():
+                popular = list(
+                    _on_host(fallback.scorer, lists.users[is_cold], n, hidden, allowed, _USERS_A_CHUNK)
+                )
+                lists = Lists(lists.users, lists.items.copy(), lists.scores.copy())
+                lists.items[is_cold] = np.concatenate([part.items for part in popular])
+                lists.scores[is_cold] = np.concatenate([part.scores for part in popular])
+            yield lists
 
 
 def _on_host(
@@ -66,14 +92,16 @@ def _on_host(
     users: np.ndarray,
     n: int,
     hidden: sp.csr_array,
-    allowed: np.ndarray | None,
+    allowed: Allowed,
     chunk_size: int,
 ) -> Iterator[Lists]:
     def rank(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        scores = scorer.scores(block)
+        scores = np.require(scorer.scores(block), requirements="W")
         for row, start, stop in zip(scores, hidden.indptr[block], hidden.indptr[block + 1], strict=True):
             row[hidden.indices[start:stop]] = -np.inf
-        if allowed is not None:
+        if isinstance(allowed, sp.csr_array):
+            scores[~allowed[block].toarray()] = -np.inf
+        elif allowed is not None:
             scores[:, ~allowed] = -np.inf
         return _top_in_numpy(scores, n)
 

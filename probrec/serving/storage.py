@@ -13,19 +13,31 @@ import safetensors.numpy
 from probrec.errors import InputError
 from probrec.files import FilePath, replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _RECORD = "record"
 
 Arrays = dict[str, np.ndarray]
 
 
-def write(path: FilePath, record: Mapping[str, Any], arrays: Arrays) -> None:
+def write(path: FilePath, record: Mapping[str, Any], arrays: Arrays) -> int:
+    """Returns the file's checksum."""
     text = json.dumps(record, default=np.generic.item).encode()
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     arrays[_RECORD] = np.frombuffer(text, np.uint8)
-    stamp = json.dumps({"version": FORMAT_VERSION, "crc32": _checksum(arrays)})
+    checksum = _checksum(arrays)
+    stamp = json.dumps({"version": FORMAT_VERSION, "crc32": checksum})
     with replacing(path) as stream:
         stream.write(safetensors.numpy.save(arrays, {"probrec": stamp}))
+    return checksum
+
+
+def stated_checksum(path: FilePath) -> int | None:
+    """It tells one version of a file from another. None if there is no model file."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            return json.loads((file.metadata() or {})["probrec"])["crc32"]
+    except (safetensors.SafetensorError, KeyError, OSError, TypeError, ValueError):
+        return None
 
 
 def read(path: FilePath) -> tuple[dict[str, Any], Arrays]:
