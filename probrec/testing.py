@@ -84,6 +84,10 @@ class Contract:
 
     def test_predictions_are_the_scores_of_the_lists(self) -> None:
         lists = self.fitted().recommend(n=3)
+        if (
+            self.fitted().scorer.gives_ratings
+        ):  # the last user's list is of popular items, whatever their rating
+            lists = lists[lists["user"] != f"u{_USERS - 1}"]
         bounds = getattr(self.fitted().scorer, "bounds", None)
         scores = lists["score"].clip(*() if bounds is None else bounds)
         np.testing.assert_allclose(self.fitted().predict(lists)["prediction"], scores, rtol=1e-3, atol=1e-5)

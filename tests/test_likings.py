@@ -89,7 +89,7 @@ def test_the_negative_binomial_keeps_its_counts():
 
 @pytest.mark.parametrize("name", ["ease", "item-knn", "graph-user", "wmf", "bias"])
 def test_a_user_with_no_rows_gets_popular_items(name):
-    train, test = planted(ratings=name == "bias")
+    train = planted(ratings=name == "bias")[0]
     fit, popular = pr.fit(make_model(name, {}), train), pr.fit(Popular(), train).recommend("u119")
     pd.testing.assert_frame_equal(fit.recommend("u119"), popular)
     rows = pd.DataFrame({"user": ["u119"], "item": popular["item"][0], "value": train.values.max()})

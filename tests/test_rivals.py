@@ -281,9 +281,9 @@ def test_similar_items_are_of_one_group(model):
 @pytest.mark.parametrize("model", [Bias(), ItemKNN()])
 def test_repeated_ratings_are_never_added(model):
     data = pr.read(pd.DataFrame({"user": list("aaabb"), "item": list("xxyxy"), "value": [4, 4, 4, 3, 4]}))
-    fit = pr.fit(model, data)
+    fit = pr.fit(model, data if model.predicts_ratings else data.as_ratings())
     assert fit.observed.max() == 4
-    assert pr.evaluate(fit, data, metrics="mae")["mae"] < 1
+    assert pr.evaluate(fit, data, metrics="mae", include_seen=True)["mae"] < 1
     with pytest.raises(pr.InputError, match="every value is 1"):
         pr.fit(MF(), data.binary())
 

@@ -82,6 +82,7 @@ FRAME = pd.DataFrame({"user": ["a", "b"], "item": ["x", "y"], "value": [1, 2]})
         (",0,1,2 / 0,a,x,1 / 1,b,y,2", {}, CLEAN, "taken for a header"),
         ("0,1 / 0,2 / 1,0", {}, {"0 1": 1, "0 2": 1, "1 0": 1}, "no header"),
         ("user,item / a,Café / a,Cafe\u0301", {}, {"a Café": 2}, ""),
+        ('user,item / "1,001",x / 1001,x / 7,x', {}, {"1001 x": 2, "7 x": 1}, ""),
         ("user,item / 4E+12,x / a,x", {"missing": "drop"}, {"a x": 1}, "1 rows with a rounded id"),
         *(
             (f"user,item,value / a,x,1 / b,y,2 / {footer}", {}, CLEAN, "left out")

@@ -42,6 +42,11 @@ class Explaining(Listing):
     def explain(self, user: Any, item: Any) -> Explanation:
         """What each factor, and each of the user's training items, adds to the score of their list."""
         (row,), (column,) = self.users.indices([user]), self.items.indices([item])
+        if self.fallback is not None and self.fallback.is_cold[row]:
+            share = float(self.fallback.popularity[column])
+            return Explanation(
+                share, None, pd.DataFrame({"item": [None], "value": np.nan, "contribution": share})
+            )
         score, history = float(self.scorer.scores(np.array([row]))[0, column]), self.evidence[[row]]
         factors, items = None, None
         if isinstance(self.scorer, FactorScorer):
@@ -96,7 +101,8 @@ class Explaining(Listing):
         check_count("n", n)
         itself = sp.eye_array(len(self.items), dtype=bool, format="csr")
         rows, is_described = self.items.indices(items), None
-        if self.text is None:  # the items that have no rows would all be alike
+        has_neural_prior = self.structure and any("$params" in site for site in self.posterior)
+        if self.text is None and not has_neural_prior:  # the items that have no rows would all be alike
             is_described = np.bincount(self.evidence.indices, minlength=len(self.items)) > 0
             if blank := np.count_nonzero(~is_described[rows]):
                 note_unused(f"{blank:,} of these items have no rows, so none is known to be like them.")

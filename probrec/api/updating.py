@@ -45,7 +45,8 @@ class Updating(Newcomers, ReadingText):
         """
         if self.model is None:
             raise InputError("An update needs this model's own code again: pr.load(path, model=...).")
-        batch, tables = self._read_update(rows, reading)
+        given = {name: x for name, x in reading.items() if x is not None}
+        batch, tables = self._read_update(rows, given)
         log, spelling = self.log.merged(batch.log, batch.reading.time_format, batch.reading.time_spelling)
         data = self._interactions(log, batch, spelling, tables)
         added = len(log) - len(self.log)

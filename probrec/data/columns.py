@@ -158,7 +158,8 @@ def _describe_absence(header: Sequence[object], role: str, choice: Choice) -> st
     name = role if column is None else column
     option = f"{role}_key" if isinstance(choice, Key) else role.split()[0]
     close = get_close_matches(str(name), list(map(str, header)), n=1)
-    advice = f"Choose one with {option}= (--{option.replace('_', '-')}): by name or, with no header, by position from 0."
+    advice = f"Choose one with {option}= (--{option.replace('_', '-')}): "
+    advice += "by name or, with no header, by position from 0."
     return (
         f"No column {name!r}; the columns are {', '.join(map(repr, header[:20]))}. "
         + "".join(f"Did you mean {other!r}? " for other in close)

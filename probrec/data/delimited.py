@@ -155,7 +155,7 @@ class _Body:
     def _count_lines(self) -> int:
         letters = np.frombuffer(self.text, np.uint8)
         parts = np.array_split(letters[:-1], 1 + len(letters) // LONGEST_ROW)
-        return 1 + sum(np.count_nonzero(part == ord("\n")) for part in parts)
+        return 1 + sum(int(np.count_nonzero(part == ord("\n"))) for part in parts)
 
     def _parsed(self) -> pa.Table | None:
         """None if a row has another number of cells."""

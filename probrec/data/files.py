@@ -158,7 +158,7 @@ def _natural_order(path: PurePath) -> list[str | int]:
 
 def _unpacked(file: File, stream: IO[bytes]) -> bytes:
     if codec := CODECS.get(file.path.suffix.lower()):
-        stream = lzma.LZMAFile(stream) if codec == "xz" else pa.CompressedInputStream(stream, codec)
+        stream = lzma.LZMAFile(stream) if codec == "xz" else pa.CompressedInputStream(stream, codec)  # noqa: SIM115
     parts: list[bytes] = []
     while part := stream.read(_BYTES_A_READ):
         parts.append(part)

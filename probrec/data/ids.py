@@ -17,6 +17,7 @@ FORMULA = r"'*[=+\-@\t\r]"
 # What databases, spreadsheets and data frames write for no value. In quotes, these are text.
 BLANKS = ("", "NULL", "null", "\\N", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan")
 _ROUNDED = r"-?\d([.,]\d+)?[Ee]\+\d+"
+_GROUPED = r"[0-9]*|[1-9][0-9]{0,2}([, \xa0][0-9]{3})+"  # as a spreadsheet may show a whole number
 _POWERS = 10 ** np.arange(18)
 
 
@@ -71,7 +72,9 @@ def tidy(cells: pd.Categorical, is_saved_text: bool = True) -> pd.Categorical:
     if ids.str.isdigit().all():
         return cells
     if is_saved_text:
-        ids = ids.str.strip()
+        ids = ids.str.strip().str.strip("\0\u200b")
+        if ids.str.fullmatch(_GROUPED).all():
+            ids = ids.str.replace(r"\D", "", regex=True)
         if (broken := ids.str.contains("\n", regex=False)).any():
             raise InputError(
                 f"The id {ids[broken][0][:60]!r} runs over several lines. Look for a stray quote."

@@ -61,7 +61,7 @@ class Log(Rows):
         return self.select(~is_repeat) if is_repeat.any() else self
 
     def merged(self, new: Self, time_format: str | None, spelling: str | None) -> tuple[Self, str | None]:
-        """With the rows of `new` that it does not hold yet. Also the spelling of the times, if it is known."""
+        """With the rows of `new` that it does not hold yet. Also the spelling of the times, if known."""
         if not len(new):
             return self, spelling
         users, items = self.users.extended(new.users.ids), self.items.extended(new.items.ids)

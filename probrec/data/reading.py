@@ -170,7 +170,9 @@ def read_batch(
         is_use = (values >= 0) | (feedback == "ratings")  # a return's text is often a remark
         titles = commonest_titles(text[is_use], item_index[is_use], len(items)).set_axis(items.ids)
 
-    found = {role: _column_to_recall(columns[role], table.names.get(role)) for role in columns}
+    found: dict[str, Any] = {
+        role: _column_to_recall(columns[role], table.names.get(role)) for role in columns
+    }
     spelling = (timing and timing.spelling) or reading.time_spelling
     reading = replace(
         reading, **found, is_table=True, has_values=has_values, feedback=feedback, time_spelling=spelling

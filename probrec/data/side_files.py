@@ -72,7 +72,7 @@ def read_pairs(
 
 def read_items(source: Any, reading: ReadOptions, encoding: str | None = None) -> pd.DataFrame:
     """A column item, from a table or from one id a line. A table may also have the column user."""
-    wanted = {
+    wanted: dict[str, Choice] = {
         "user": Recalled(_name(reading.user), is_required=False),
         "item": Key(_name(reading.item), has_option=False),
     }

@@ -63,7 +63,8 @@ def _plain_spelling(text: pd.Series) -> pd.Series:
 def _surely_grouped(mark: str) -> str:
     """A pattern of numbers in which this mark parts thousands: it comes twice, or before the other mark."""
     other = "." if mark == "," else ","
-    return rf"-?\d{{1,3}}(?:(?:[{mark}]\d{{2,3}})*[{mark}]\d{{3}}[{other}]\d+|(?:[{mark}]\d{{2,3}})+[{mark}]\d{{3}})"
+    group, last = rf"(?:[{mark}]\d{{2,3}})", rf"[{mark}]\d{{3}}"
+    return rf"-?\d{{1,3}}(?:{group}*{last}[{other}]\d+|{group}+{last})"
 
 
 def _reads_two_ways(text: pd.Series) -> pd.Series:

@@ -68,10 +68,8 @@ class Vocabulary:
             if not may_lack_all and (found < 0).all():
                 raise
         if len(unknown := wanted[found < 0].unique()):
-            example = unknown[:1].tolist()[0]
-            note_unused(
-                f"Left out {len(unknown):,} {self.role}s {what} that the model does not know, such as {example!r}."
-            )
+            left_out, example = f"{len(unknown):,} {self.role}s {what}", unknown[:1].tolist()[0]
+            note_unused(f"Left out {left_out} that the model does not know, such as {example!r}.")
         return found
 
     def match(self, ids: Any) -> np.ndarray:

@@ -31,7 +31,7 @@ class Variant(Model):
         self.function(data)
 
     def keeps_counts(self, data: Interactions) -> bool:
-        kinds = set()
+        kinds: set[str] = set()
 
         def look() -> None:
             model = handlers.substitute(handlers.seed(self.function, 0), substitute_fn=init_to_uniform)

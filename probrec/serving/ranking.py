@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -47,7 +47,7 @@ class Fallback(NamedTuple):
         return FactorScorer(np.ones((len(self.is_cold), 1), np.float32), self.popularity[:, None])
 
 
-Allowed = np.ndarray | sp.csr_array | None  # a mask of items, for everyone or for each user
+Allowed: TypeAlias = np.ndarray | sp.csr_array | None  # a mask of items, for everyone or for each user
 
 
 def top_lists(
