@@ -69,7 +69,7 @@ def _as_numbers(cells: pa.LargeStringArray) -> np.ndarray | None:
 def tidy(cells: pd.Categorical, is_saved_text: bool = True) -> pd.Categorical:
     """Without padding, our guard against formulas, or a data frame's .0; a blank becomes missing."""
     ids = cells.categories
-    if ids.str.isdigit().all():
+    if ids.str.isdigit().all() or ids.str.fullmatch("[0-9A-Za-z][0-9A-Za-z_-]*").all():
         return cells
     if is_saved_text:
         ids = ids.str.strip().str.strip("\0\u200b")
@@ -81,7 +81,7 @@ def tidy(cells: pd.Categorical, is_saved_text: bool = True) -> pd.Categorical:
             )
         ids = ids.str.replace(f"^'({FORMULA})", r"\1", regex=True)
     ids = composed(ids)
-    if ids.str.endswith("0").any() and not ids.str.fullmatch(r"-?\d+\.\d*[1-9]\d*").any():
+    if not ids.str.fullmatch(r"-?\d+\.\d*[1-9]\d*").any():
         ids = without_point(ids)  # but among 1.5 and 2.25, 1.0 is meant
     if ids.equals(cells.categories) and not (ids == "").any():
         return cells
@@ -109,6 +109,16 @@ def are_rounded(column: pd.Series) -> np.ndarray:
 
 def _categorical(codes: np.ndarray, ids: pd.Index) -> pd.Categorical:
     return pd.Categorical.from_codes(codes, ids, validate=False)
+
+
+def joined(columns: list[pd.Categorical]) -> pd.Categorical:
+    """As `union_categoricals`, which takes many times as long for many files."""
+    found = distinct(pa.chunked_array([pa.array(column.categories, pa.large_string()) for column in columns]))
+    places = np.split(found.codes, np.cumsum([len(column.categories) for column in columns[:-1]]))
+    codes = [
+        np.append(own, own.dtype.type(-1))[column.codes] for own, column in zip(places, columns, strict=True)
+    ]
+    return _categorical(np.concatenate(codes), found.categories)
 
 
 def in_order(column: pd.Series) -> pd.Categorical:

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, product
 from typing import NamedTuple
 
 from probrec.data.columns import (
@@ -46,11 +46,12 @@ class _Row(NamedTuple):
 
 def find_layout(top: bytes, wanted: Wanted, may_be_list: bool) -> Layout:
     """From the start of a UTF-8 text. If it `may_be_list`, then with no header each line is one item."""
-    for separator in SEPARATORS:
-        rows = _rows(top, separator)
-        for row in islice(rows, TOP_ROWS):
-            if names_ids(row.cells, wanted):
-                return _below(row, list(islice(rows, TOP_ROWS)), separator, locate(row.cells, wanted))
+    readings = {separator: _rows(top, separator) for separator in SEPARATORS}
+    for _, separator in product(range(TOP_ROWS), SEPARATORS):
+        row = next(readings[separator], None)
+        if row is not None and names_ids(row.cells, wanted):
+            rows = list(islice(readings[separator], TOP_ROWS))
+            return _below(row, rows, separator, locate(row.cells, wanted))
     if may_be_list:
         return Layout(NO_SEPARATOR, 0, 1, {"item": 0})
     return _by_position(top, wanted)

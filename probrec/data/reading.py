@@ -240,13 +240,15 @@ def _complete_rows(table: Table, missing: str | None) -> Table:
     if missing is None:
         table = table.without(table.frame["user"].isna(), "rows with a blank user left out")
     rows = table.frame
-    incomplete = rows["user"].isna() | rows["item"].isna() | rows["value"].isna()
+    incomplete = np.logical_or.reduce([pd.isna(rows[role].array) for role in ("user", "item", "value")])
     if incomplete.any() and missing != "drop":
         raise InputError(
             f"{table.describe_row(incomplete)} has a blank id, or a blank, NaN or infinite value. {advice}"
         )
     table = table.without(incomplete, "incomplete rows dropped").with_whole_ids(missing == "drop", advice)
-    if (huge := table.frame["value"].abs() > LARGEST_VALUE).any():
+    values = table.frame["value"].to_numpy()
+    if max(values.max(initial=0), -values.min(initial=0)) > LARGEST_VALUE:
+        huge = np.abs(values) > LARGEST_VALUE
         raise InputError(f"{table.describe_row(huge)} has a value past the limit of {LARGEST_VALUE:g}.")
     return table
 

@@ -16,7 +16,6 @@ import pyarrow as pa
 import pyarrow.feather
 import pyarrow.json
 import pyarrow.parquet as pq
-from pandas.api.types import union_categoricals
 
 from probrec.data import delimited, files, ids
 from probrec.data.columns import ID_ROLES, Wanted, locate, names_ids
@@ -288,9 +287,9 @@ def _joined(parts: dict[str, Part]) -> Table:
     def column(role: str) -> Any:
         pieces = [part.frame[role] for part in filled.values()]
         if all(piece.dtype == "category" and piece.cat.categories.dtype == "str" for piece in pieces):
-            return union_categoricals(pieces)
+            return ids.joined([piece.array for piece in pieces])
         if role in ID_ROLES and not all(piece.dtype.kind == "i" for piece in pieces):
-            return union_categoricals(list(map(ids.as_text, pieces)))
+            return ids.joined(list(map(ids.as_text, pieces)))
         return pd.concat(pieces, ignore_index=True)
 
     frame = first.frame

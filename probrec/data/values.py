@@ -45,7 +45,7 @@ def read_values(table: Table, decimal: str | None) -> np.ndarray:
     numbers = pd.to_numeric(text.str.replace(",", "."), errors="coerce").astype(float)
     refuse(numbers.isna() & ~text.isin([blank.lower() for blank in BLANKS]), "is not a number")
     numbers[is_number] = cells[is_number].astype(float)
-    return _as_float32(np.append(numbers, np.nan))[distinct.codes]
+    return _as_float32(np.append(numbers, np.nan)).take(distinct.codes)
 
 
 def _plain_spelling(text: pd.Series) -> pd.Series:
