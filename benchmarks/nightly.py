@@ -11,6 +11,7 @@ import scipy.sparse as sp
 import probrec as pr
 from benchmarks.harness import in_new_process, installed, median_seconds, ndcg, public_split, timed
 from probrec.models import HPF, LDA, WMF, Popular
+from probrec.serving import storage
 
 
 def retail():
@@ -37,6 +38,16 @@ def refit(model):
     train, test = public_split("ml-1m", 1)
     seconds, fit = timed(pr.fit, model, train)
     return seconds, ndcg(fit, test)
+
+
+def log_bytes(path):
+    """In the model file, for each row of the retail log and of ML-1M."""
+    sizes = []
+    for name in ("online-retail", "ml-1m"):
+        fit = pr.fit(Popular(), pr.datasets.load(name))
+        fit.save(path)
+        sizes.append(round(storage.read(path)[1]["log"].nbytes / len(fit.log), 1))
+    return sizes
 
 
 def reading(path, prefix):
@@ -94,6 +105,7 @@ def main():
                 f"{model.name}: {before:.4f}, updated {score:.4f} in {seconds:.2f} s,",
                 f"refit {best:.4f} in {whole:.2f} s",
             )
+        print("Bytes a row of the log, for the retail set and ML-1M:", in_new_process(log_bytes, path))
         for prefix in ("", "id"):
             ours, theirs = in_new_process(reading, path, prefix)
             print(f"10M rows, ids as {prefix}17: {ours:.2f} s, pandas {theirs:.2f} s ({ours / theirs:.2f}×)")

@@ -40,6 +40,7 @@ FRAME = pd.DataFrame({"user": ["a", "b"], "item": ["x", "y"], "value": [1, 2]})
         ("a,x,9 / a,x,8 / b,x,2", {}, {"a x": 8, "b x": 2}, "ratings from column 2"),
         ("a,x,1 / a,x,1 / b,x,2 / c,x,9", {}, {"a x": 2, "b x": 2, "c x": 9}, "counts from column 2"),
         ("user,item,rate / a,x,19.99", {}, {"a x": 1}, "unused: 'rate'"),
+        ("user,item,rating,Date,Time / a,x,4,2024-01-02,9:00 / a,x,5,2024-01-01,10:00", {}, {"a x": 4}, ""),
         ("user,item,rating / a,x,-10 / a,y,9.5", {}, {"a x": -10, "a y": 9.5}, "1 ratings under 0"),
         ("user,item,value / a,x,3 / a,x,-2 / b,y,2", {}, CLEAN, "1 returns netted"),
         ("user,item,quantity,note / a,x,3,p / a,x,-2,q / b,y,2,r", {}, CLEAN, "unused: 'note'"),
@@ -55,7 +56,7 @@ FRAME = pd.DataFrame({"user": ["a", "b"], "item": ["x", "y"], "value": [1, 2]})
         ("user,item,value / a,x,TRUE / a,y,FALSE / b,y,3 / b,y,(1)", {}, CLEAN, ""),
         *(
             (f"user,item / a,x / {blank},x / {blank},y", {}, {"a x": 1}, "2 rows with a blank user")
-            for blank in ("NULL", "\\N", "NA", "NaN", "#N/A")
+            for blank in ("NULL", "\\N", "NA", "NaN", "#N/A", " NULL  ")
         ),
         ('user,item / "NULL","NA" / NULL,y', {}, {"NULL NA": 1}, ""),
         *(
@@ -119,6 +120,7 @@ def test_a_file_gives_the_right_pairs(user, content, options, expected, said):
             "'Buyer', 'Product name', 'Notes'",
         ),
         ('user,item,note / a,x,"Great / b,x,ok / c,x,12"', "swallows rows"),
+        ("user,item\nJosé,x\n".encode() + "Zoë,x\n".encode("cp1252"), "partly UTF-8"),
         ("user,item / a,x / item,user / y,b", "another order"),
         ("user,item,value / a,x,1 / b,y,2,3", "4 fields"),
         ("user,item,qty,time / a,x,1,01/02/2024 / a,x,-1,02/01/2024", "day first or month first"),
@@ -209,7 +211,7 @@ def test_long_ids_stay_apart_or_are_refused():
 
 @pytest.mark.parametrize(("key", "options"), [("id", {}), ("code", {"item_key": "code"})])
 def test_the_key_of_an_item_table(user, key, options):
-    items = file(f"{key},title / x,Red mug / y,NULL / Total,", "items.csv")
+    items = file(f"Item list /  / {key},title / x,Red mug / y,NULL / Total,", "items.csv")
     fit = user.fit(file("user,sku / a,x"), item="sku", items=items, **options)
     assert fit.titles.to_dict() == {"x": "Red mug", "y": ""}
     with pytest.raises(pr.InputError, match="item_key="):

@@ -41,7 +41,7 @@ FORMATS = Path(__file__).parent / "formats"
         ("", HELD, "nothing new"),
         (",x,1,2024-01-02 / NULL,y,1,2024-01-02", HELD, "nothing new"),
         ("b,y,-2,2024-01-08", {"a x": 2, "b y": 1}, "1 returns netted"),
-        ("b,y,-2,2023-12-08", HELD, ""),
+        ("b,y,-2,2023-12-08", HELD, "1 returns of no earlier purchase"),
     ],
 )
 def test_a_day_is_added_once(user, rows, expected, said):
@@ -267,6 +267,14 @@ def test_a_file_of_format_1_is_updated(name, tmp_path):
     updated = loaded.update(rows)
     assert pairs(updated) == pytest.approx(pairs(old) | {f"fresh {old.items.ids[0]}": 1})
     assert "nothing new" in updated.update(rows).training.notes[-1]
+
+
+def test_format_1_still_knows_its_updates():
+    day = b"user,item,value,time\nb,x,3,2024-01-02\n,x,1,2024-01-02\nb,x,-1,2024-01-02\nb,y,1,2024-01-02\n"
+    fit = (
+        pr.load(FORMATS / "v1-updated.model").update(b"user,item,value,time\nc,x,1,2024-01-03\n").update(day)
+    )
+    assert pairs(fit) == {"a x": 1, "b x": 2, "b y": 1, "c x": 1}
 
 
 def test_the_log_takes_at_most_16_bytes_a_row(tmp_path):

@@ -1,6 +1,7 @@
 """The records of earlier file formats, brought up to the present one."""
 
-from dataclasses import asdict
+import zlib
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import scipy.sparse as sp
 from probrec.data.feedback import midpoint
 from probrec.data.log import Log
 from probrec.data.options import ReadOptions
+from probrec.data.reading import Batch
 from probrec.data.vocabulary import Vocabulary
 from probrec.serving.situations import Situations
 
@@ -18,7 +20,7 @@ def training_from_1(
     record: dict[str, Any], observed: sp.csr_array, context: Situations | None
 ) -> dict[str, Any]:
     """Format 1 kept the settings as they were resolved, and only some of the options."""
-    training = {name: x for name, x in record["training"].items() if name != "batches"}
+    training = record["training"]
     feedback, old = training.get("feedback", "counts"), training.get("reading", {})
     reading = ReadOptions(
         is_table="user" in old,
@@ -54,3 +56,15 @@ def log_from_1(
         values = values / pd.Series(values).groupby([user, item]).transform("size").to_numpy(np.float32)
     conditions = pd.DataFrame(context.known, columns=context.dimensions).astype("category")
     return Log(users, items, user, item, values, context=conditions.iloc[situation].reset_index(drop=True))
+
+
+def was_added_in_1(batch: Batch, checksums: list[int]) -> bool:
+    """Format 1 knew an update by a checksum of its rows: netted in file order, with times as spelled."""
+    times = batch.log.times if batch.spelled_times is None else batch.spelled_times
+    if not checksums or times is None or len(times) != len(batch.log):
+        return False
+    rows = replace(batch.log, times=None, context=pd.DataFrame({"time": times.array}))
+    rows = rows.netted() if batch.reading.feedback == "counts" else rows
+    return (
+        zlib.crc32(pd.util.hash_pandas_object(rows.to_frame(), index=False).to_numpy().tobytes()) in checksums
+    )

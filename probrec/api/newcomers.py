@@ -12,11 +12,10 @@ from pandas.api.types import is_list_like
 
 from probrec.api.fields import FitFields
 from probrec.api.folding import Fold, folding
-from probrec.data.catalogue import SideTables, merged_titles
+from probrec.data.catalogue import SideTables
 from probrec.data.columns import Maybe
 from probrec.data.feedback import LARGEST_VALUE, capped, likings
 from probrec.data.interactions import Interactions
-from probrec.data.labels import Labels
 from probrec.data.reading import Batch, read
 from probrec.data.side_files import SIDE_TABLE_OPTIONS, is_table, read_more
 from probrec.data.vocabulary import Vocabulary, as_index
@@ -31,7 +30,7 @@ class Newcomers(FitFields):
         """More rows, with the columns and the policies of the training rows, unless `options` name others."""
         if not isinstance(rows, Interactions) or options:
             batch, tables = self._read_later(rows, options, needs_values=False)
-            rows = _with_side(batch.interactions(), tables)
+            rows = batch.interactions().with_side_tables(tables)
         return (
             rows.binary() if self.training.reading.is_binary else rows.rated_as(self.training.like_threshold)
         )
@@ -136,14 +135,3 @@ class Newcomers(FitFields):
             values = items.values() if isinstance(items, Mapping) else self._plain_values(np.ones(len(ids)))
             rows += [(user, item, value) for item, value in zip(ids, values, strict=True)]
         return read(pd.DataFrame(rows, columns=["user", "item", "value"]), feedback=self.training.feedback)
-
-
-def _with_side(data: Interactions, tables: SideTables) -> Interactions:
-    items = data.items if tables.items is None else data.items.extended(tables.items)
-    return replace(
-        data,
-        items=items,
-        titles=merged_titles(items, tables.titles, data.titles),
-        features=None if tables.features is None else Labels.of(tables.features, "item"),
-        attributes=None if tables.attributes is None else Labels.of(tables.attributes, "user"),
-    )

@@ -26,6 +26,7 @@ class Training:
     reading: ReadOptions = field(default_factory=ReadOptions)
     bulk: float = math.inf  # the cap on a pair's count
     updated_pairs: int = 0  # since the last whole fit
+    batches: list[int] = field(default_factory=list, repr=False)  # checksums of the updates of format 1
     like_threshold: float | None = None  # of ratings
     learns_likings: bool = False  # and not the ratings themselves
     # What it takes to fit again in the same way:

@@ -11,12 +11,13 @@ import scipy.sparse as sp
 
 from probrec.api.fields import popularity_of, sites_scorer
 from probrec.api.folding import folder_of
+from probrec.api.migrations import was_added_in_1
 from probrec.api.newcomers import Newcomers
 from probrec.api.reading_text import ReadingText
 from probrec.data.catalogue import SideTables, merged_titles, tally
+from probrec.data.context import is_derived
 from probrec.data.feedback import capped, feedback_of_name, likings
 from probrec.data.interactions import Interactions
-from probrec.data.labels import Labels, merged_tables
 from probrec.data.log import Log
 from probrec.data.reading import Batch
 from probrec.errors import InputError
@@ -47,10 +48,13 @@ class Updating(Newcomers, ReadingText):
             raise InputError("An update needs this model's own code again: pr.load(path, model=...).")
         given = {name: x for name, x in reading.items() if x is not None}
         batch, tables = self._read_update(rows, given)
+        if was_added_in_1(batch, self.training.batches):
+            return self._noted(self, f"{NOTHING_NEW}, as the model was updated with these very rows")
         log, spelling = self.log.merged(batch.log, batch.reading.time_format, batch.reading.time_spelling)
         data = self._interactions(log, batch, spelling, tables)
         added = len(log) - len(self.log)
         remarks = [*tally({"rows skipped, as the model holds them": len(batch.log) - added}), *batch.notes]
+        remarks += log.describe_returns(len(self.log)) if data.reading.feedback == "counts" else []
         remarks += [*tables.notes, *self._caveats(batch)]
         if not (added or refit or self._has_other_side(data)):
             return self._noted(self, ", ".join([NOTHING_NEW, *remarks]))
@@ -59,7 +63,9 @@ class Updating(Newcomers, ReadingText):
         note += f" and {data.n_items - len(self.items):,} new items"
         result = None if refit else self._stepped(data, is_forced=refit is False)
         if result is None:
-            result, note = replace(self._refitted(data), versions=self.versions), f"{note}, by a refit"
+            result, note = self._refitted(data), f"{note}, by a refit"
+            training = replace(result.training, batches=self.training.batches)
+            result = replace(result, training=training, versions=self.versions)
         return self._noted(result, ", ".join([note, *remarks, *data.describe_cap(result.training.bulk)]))
 
     def _read_update(self, rows: Any, options: dict[str, Any]) -> tuple[Batch, SideTables]:
@@ -79,13 +85,9 @@ class Updating(Newcomers, ReadingText):
             raise InputError(
                 f"This model's values are counts, and the column {batch.reading.value!r} has ratings."
             )
-        if self.context is not None and batch.log.context is None and batch.log.times is not None:
-            derived = [name for name in self.context.dimensions if name.startswith("time:")]
-            batch = (
-                replace(batch, log=batch.log.with_parts_of_time(derived))
-                if derived and len(batch.log)
-                else batch
-            )
+        derived = [name for name in self.context_columns if is_derived(name)]
+        if derived and len(batch.log) and batch.log.context is None and batch.log.times is not None:
+            batch = replace(batch, log=batch.log.with_parts_of_time(derived))
         return batch, tables
 
     def _interactions(self, log: Log, batch: Batch, spelling: str | None, tables: SideTables) -> Interactions:
@@ -99,26 +101,16 @@ class Updating(Newcomers, ReadingText):
             like_threshold=old.like_threshold if new.like_threshold is None else new.like_threshold,
         )
         data = Interactions.from_log(log, reading, (self.users, self.items))
-        items = data.items if tables.items is None else data.items.extended(tables.items)
-        features = merged_tables(self.side_tables.get("item"), tables.features)
-        attributes = merged_tables(self.side_tables.get("user"), tables.attributes)
-        return replace(
-            data,
-            items=items,
-            titles=merged_titles(items, tables.titles, self.titles, batch.titles),
-            features=None if features is None else Labels.of(features, "item"),
-            attributes=None if attributes is None else Labels.of(attributes, "user"),
-        )
+        titles = merged_titles(data.items, self.titles, batch.titles)  # an item keeps the title that it has
+        kept = SideTables(None, titles, self.side_tables.get("item"), self.side_tables.get("user"))
+        return data.with_side_tables(kept).with_side_tables(tables)
 
     def _caveats(self, batch: Batch) -> list[str]:
         notes = []
         if batch.log.context is not None and self.context is None:
             notes.append("the context is unused, as the model has none")
-        if (
-            len(batch.log)
-            and batch.log.times is not None
-            and (self.log.times is None or self.log.times.hasnans)
-        ):
+        lacks_times = self.log.times is None or self.log.times.hasnans
+        if lacks_times and len(batch.log) and batch.log.times is not None:
             notes.append("some of the model's rows have no times, so they are not known if they come again")
         return notes
 

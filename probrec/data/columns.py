@@ -14,6 +14,7 @@ ID_ROLES = ("user", "item")
 REST = "rest"  # the role of all the columns that have no other
 NO_COLUMN = ""  # as a choice: leave this role empty, whatever the columns are called
 COUNT_NAMES = r"(order|item)?(quantity|qty)|count|(play|listen|click|view)(s|count)|units"
+DATE_NAMES = r"(order|invoice|purchase|transaction)?date"
 RATING_NAMES = r".*ratings?|stars?"
 
 # For each role, patterns of `plain` names. The first that fits any column decides.
@@ -24,7 +25,7 @@ _USUAL_NAMES = {
     "time": (
         "time",
         "timestamp|datetime|ts|createdat|eventtime",
-        "(order|invoice|purchase|transaction)?date",
+        DATE_NAMES,
     ),
     "text": ("text|title",),
 }

@@ -34,6 +34,10 @@ class Part:
     unused: list[str | int] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
+    @classmethod
+    def empty(cls, wanted: Wanted) -> "Part":
+        return cls(pd.DataFrame(columns=[role for role in ID_ROLES if role in wanted]))
+
 
 def as_utf8(raw: Raw, encoding: str | None) -> tuple[Raw, list[str]]:
     """Without byte-order marks, which joined exports repeat. Also a note of any other encoding."""
@@ -45,6 +49,10 @@ def as_utf8(raw: Raw, encoding: str | None) -> tuple[Raw, list[str]]:
 
     from charset_normalizer import from_bytes
 
+    if encoding is None and b"\0" not in raw[:4] and re.search(rb"\xc3[\x80-\xbf]|\xe2\x80[\x90-\xa6]", raw):
+        raise InputError(
+            "This text is partly UTF-8. Mend it, or name one encoding with encoding= (--encoding)."
+        )
     try:
         encoding = encoding or from_bytes(raw[:], cp_isolation=_ENCODINGS)[0].encoding
         return str(raw, encoding).replace("\ufeff", "").encode(), [f"read as {encoding}"]
@@ -69,7 +77,7 @@ def parse(raw: Raw, wanted: Wanted, encoding: str | None, may_be_list: bool = Fa
     raw, notes = as_utf8(raw, encoding)
     top = raw[:LONGEST_ROW]
     if not top.strip(b'\r\n\t ,;|:"\x1a'):
-        return Part(pd.DataFrame(columns=[role for role in ID_ROLES if role in wanted]))
+        return Part.empty(wanted)
     layout = find_layout(top, wanted, may_be_list)
     tail = raw[max(layout.start - 1, len(raw) - 1000, 0) :]
     footer = re.search(rb"(?:[\r\n]\s*%s[\t,; ]*)+\s*\Z" % _FOOTER, tail)
@@ -162,7 +170,6 @@ class _Body:
         self.ragged, self.summary_rows = [], 0
         names = [str(at) for at in range(self.layout.width)]
         kept = [names[at] for at in self.layout.positions.values()]
-        blanks = [padding + blank for blank in ids.BLANKS for padding in ("", " ")]
         try:
             table = pa.csv.read_csv(
                 self.text if self.text.size else pa.py_buffer(b"\n"),  # Arrow refuses an empty text
@@ -177,7 +184,7 @@ class _Body:
                     include_columns=list(dict.fromkeys(kept)),
                     column_types=dict.fromkeys(kept, pa.large_string()),
                     check_utf8=False,
-                    null_values=blanks,
+                    null_values=ids.BLANKS,
                     strings_can_be_null=True,
                     quoted_strings_can_be_null=False,
                 ),

@@ -72,7 +72,8 @@ def tidy(cells: pd.Categorical, is_saved_text: bool = True) -> pd.Categorical:
     if ids.str.isdigit().all() or ids.str.fullmatch("[0-9A-Za-z][0-9A-Za-z_-]*").all():
         return cells
     if is_saved_text:
-        ids = ids.str.strip().str.strip("\0\u200b")
+        bare = ids.str.strip().str.strip("\0\u200b")
+        ids = bare.where((bare == ids) | ~bare.isin(BLANKS), "")  # the parser knows a blank only unpadded
         if ids.str.fullmatch(_GROUPED).all():
             ids = ids.str.replace(r"\D", "", regex=True)
         if (broken := ids.str.contains("\n", regex=False)).any():

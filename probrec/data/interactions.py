@@ -15,7 +15,7 @@ from probrec.data.catalogue import SideTables, tally
 from probrec.data.columns import Column, Columns, listed
 from probrec.data.context import situations
 from probrec.data.feedback import FEEDBACK, LARGEST_VALUE, decide_feedback
-from probrec.data.labels import Labels
+from probrec.data.labels import Labels, merged_tables
 from probrec.data.log import Log
 from probrec.data.options import ReadOptions
 from probrec.data.rows import Rows
@@ -389,6 +389,19 @@ class Interactions(Rows):
         reading = replace(self.reading, user_key=user, attributes=listed(attributes) or None)
         notes = (*self.notes, *found.notes, *tally(counts))
         return replace(self, attributes=labels, notes=notes, reading=reading)
+
+    def with_side_tables(self, tables: SideTables) -> "Interactions":
+        """Their rows replace those that it has of the same ids."""
+        items = self.items if tables.items is None else self.items.extended(tables.items)
+        features = merged_tables(self.side_tables.get("item"), tables.features)
+        attributes = merged_tables(self.side_tables.get("user"), tables.attributes)
+        return replace(
+            self,
+            items=items,
+            titles=catalogue.merged_titles(items, tables.titles, self.titles),
+            features=None if features is None else Labels.of(features, "item"),
+            attributes=None if attributes is None else Labels.of(attributes, "user"),
+        )
 
     def with_words(
         self, counts: Any, *, words: Sequence[str] | None = None, items: Iterable[Any] | None = None

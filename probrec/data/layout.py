@@ -46,12 +46,18 @@ class _Row(NamedTuple):
 
 def find_layout(top: bytes, wanted: Wanted, may_be_list: bool) -> Layout:
     """From the start of a UTF-8 text. If it `may_be_list`, then with no header each line is one item."""
-    readings = {separator: _rows(top, separator) for separator in SEPARATORS}
-    for _, separator in product(range(TOP_ROWS), SEPARATORS):
+    readings = {separator: _rows(top, separator) for separator in SEPARATORS[:-1]}
+    for _, separator in product(range(TOP_ROWS), readings):
         row = next(readings[separator], None)
         if row is not None and names_ids(row.cells, wanted):
             rows = list(islice(readings[separator], TOP_ROWS))
+            separator = separator if len(row.cells) > 1 else NO_SEPARATOR
             return _below(row, rows, separator, locate(row.cells, wanted))
+    # Any title has spaces, and may have the word "item", so these need two columns to show a header.
+    rows = list(islice(_rows(top, " "), TOP_ROWS))
+    for at, row in enumerate(rows):
+        if names_ids(row.cells, wanted) and len(positions := locate(row.cells, wanted)) > 1:
+            return _below(row, rows[at + 1 :], " ", positions)
     if may_be_list:
         return Layout(NO_SEPARATOR, 0, 1, {"item": 0})
     return _by_position(top, wanted)

@@ -1,6 +1,7 @@
 """The log as it was read, returns and all. A fit keeps it, and an update merges more into it."""
 
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from probrec.data import repeats, times
+from probrec.data.catalogue import tally
 from probrec.data.rows import Rows
 from probrec.data.times import Times
 from probrec.data.vocabulary import Vocabulary
@@ -39,19 +41,35 @@ class Log(Rows):
 
     def netted(self) -> Self:
         """Each return cancels the latest purchases of its pair that are not after it."""
-        is_return = self.values < 0
-        if not is_return.any():
+        if self.values.min(initial=0) >= 0:
             return self
-        keys = self.pair_keys()
+        rows, kept, _ = self._netting
+        values = self.values.copy()
+        values[rows] = np.where(kept > _ROUNDING * np.abs(values[rows]), kept, -1)
+        return replace(self, values=values).select(values >= 0)
+
+    def describe_returns(self, first_row: int = 0) -> list[str]:
+        if self.values[first_row:].min(initial=0) >= 0:
+            return []
+        rows, _, held_before = self._netting
+        is_return = (self.values[rows] < 0) & (rows >= first_row)
+        netted = int(np.count_nonzero(is_return & (held_before > 0)))
+        return tally(
+            {"returns netted": netted, "returns of no earlier purchase": int(is_return.sum()) - netted}
+        )
+
+    @cached_property
+    def _netting(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The rows of the pairs that have returns, what is kept of each, and what was held before it."""
+        keys, is_return = self.pair_keys(), self.values < 0
         rows = np.flatnonzero(pd.Series(keys, copy=False).isin(keys[is_return]))
         rows = self.in_time_order(rows, is_later=is_return[rows])
-        amounts = pd.Series(self.values[rows], dtype=float)
-        held = amounts.groupby(keys[rows]).cumsum()
-        least_held_since = held[::-1].groupby(keys[rows][::-1]).cummin()[::-1]
-        kept = (least_held_since - (held - amounts)).to_numpy()
-        values = self.values.copy()
-        values[rows] = np.where(kept > _ROUNDING * amounts.abs(), kept, -1)
-        return replace(self, values=values).select(values >= 0)
+        amounts, pairs = pd.Series(self.values[rows], dtype=float), keys[rows]
+        after = amounts.groupby(pairs).cumsum()
+        before = after - amounts
+        least_since = after[::-1].groupby(pairs[::-1]).cummin()[::-1]
+        least_until = before.groupby(pairs).cummin()
+        return rows, (least_since - before).to_numpy(), (before - least_until).to_numpy()
 
     def without_overlaps(self) -> Self:
         """Less the rows that one file repeats from an earlier one."""

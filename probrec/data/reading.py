@@ -1,5 +1,6 @@
 """From a table to `Interactions`: what each row means, and what to do with the odd ones."""
 
+import re
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -11,6 +12,7 @@ import scipy.sparse as sp
 from probrec.data import times
 from probrec.data.catalogue import check_has_table, commonest_titles, merged_titles, tally
 from probrec.data.columns import (
+    DATE_NAMES,
     NO_COLUMN,
     Choice,
     Column,
@@ -44,6 +46,7 @@ class Batch:
     titles: pd.Series | None
     notes: list[str]
     place: str = ""  # its first file
+    spelled_times: pd.Series | None = None
 
     @classmethod
     def of(cls, data: Interactions, keeps_values: bool = True) -> "Batch":
@@ -57,12 +60,13 @@ class Batch:
 
     def interactions(self) -> Interactions:
         data = Interactions.from_log(self.log, self.reading)
+        notes = [*self.notes, *(self.log.describe_returns() if self.reading.feedback == "counts" else ())]
         if not len(data):
             where = f" in {self.place}" if self.place else ""
-            raise InputError(f"There are no rows{where} ({', '.join(self.notes)}).")
+            raise InputError(f"There are no rows{where} ({', '.join(notes)}).")
         if data.feedback == "ratings" and data.timing is not None and data.timing.is_unread:
             data.merged()  # refuses now if the latest of a pair's ratings cannot be told
-        return replace(data, titles=merged_titles(data.items, self.titles), notes=tuple(self.notes))
+        return replace(data, titles=merged_titles(data.items, self.titles), notes=tuple(notes))
 
 
 def read(
@@ -147,13 +151,13 @@ def read_batch(
     """It may have no rows. With no `feedback`, the column of values decides."""
     _check_options(reading, feedback)
     wanted = {**columns, **context_roles(reading.context), **numbered("text", reading.text)}
-    table = load_table(source, wanted, encoding, is_log=True)
+    table = _load_log(source, wanted, encoding)
     table = _with_values(table, columns["value"], reading)
     table = _complete_rows(table, reading.missing)
     values = table.frame["value"].to_numpy()
     has_values, name = "value" in table.names, table.names.get("value")
     feedback = feedback or _implied_feedback(reading, name) or decide_feedback(name, values)
-    table = _with_returns(table, reading.returns, feedback)
+    table = _with_returns(table, reading.returns)
     timing, table = _with_times(table, columns["time"], reading)
 
     users, user_index = _encode(table.frame["user"], "user")
@@ -184,7 +188,22 @@ def read_batch(
         *table.describe_unused(),
         *_unused_options(reading, table),
     ]
-    return Batch(log, reading, titles, notes, next(iter(table.starts), ""))
+    return Batch(log, reading, titles, notes, next(iter(table.starts), ""), table.frame.get("time"))
+
+
+def _load_log(source: Any, wanted: Wanted, encoding: str | None) -> Table:
+    """A time column that has only the time of day is joined to a column of dates."""
+    table = load_table(source, wanted, encoding, is_log=True)
+    dates = [name for name in table.unused if re.fullmatch(DATE_NAMES, plain(name))]
+    if not dates or "time" not in table.frame:
+        return table
+    if not table.frame["time"][:100].dropna().astype(str).str.match(r"\s*\d\d?:\d\d").all():
+        return table
+    table = load_table(source, {**wanted, "date": dates[0]}, encoding, is_log=True)
+    days, clocks = (table.frame[role].astype(str) for role in ("date", "time"))
+    return replace(
+        table, frame=table.frame.drop(columns="date").assign(time=days + " " + clocks.fillna("0:00"))
+    )
 
 
 def _check_options(reading: ReadOptions, feedback: str | None) -> None:
@@ -253,22 +272,16 @@ def _complete_rows(table: Table, missing: str | None) -> Table:
     return table
 
 
-def _with_returns(table: Table, returns: str | None, feedback: str) -> Table:
-    negative = table.frame["value"] < 0
-    if not negative.any():
+def _with_returns(table: Table, returns: str | None) -> Table:
+    """Those that stay are netted later, when all of the log is at hand."""
+    if returns in (None, "net") or not (negative := table.frame["value"] < 0).any():
         return table
     if returns == "error":
         raise InputError(
             f"{table.describe_row(negative)} has a negative value. If such rows are returns, "
             "pass returns='drop' or returns='net' (--returns drop, --returns net)."
         )
-    if returns == "drop":
-        return table.without(negative, "returns dropped")
-    if feedback == "ratings":
-        return table
-    return replace(
-        table, notes=[*table.notes, f"{negative.sum():,} returns netted against earlier purchases"]
-    )
+    return table.without(negative, "returns dropped")
 
 
 def _with_times(table: Table, choice: Choice, reading: ReadOptions) -> tuple[Times | None, Table]:

@@ -243,6 +243,8 @@ def _from_sheets(sheets: dict[str, pd.DataFrame], wanted: Wanted, may_be_list: b
 def _from_frame(source: Any, wanted: Wanted, may_be_list: bool) -> Part:
     if may_be_list and len(getattr(source, "columns", ())) == 1:
         wanted = {"item": 0}
+    if isinstance(source, pd.DataFrame) and source.shape == (0, 0):
+        return Part.empty(wanted)
     if isinstance(source, pd.DataFrame):
         header = list(source.columns)
         positions = locate(header, wanted)

@@ -58,9 +58,8 @@ class Times(NamedTuple):
             return self.cells
         minutes = pd.Series(self.utc_offsets)
         zones = {x: f"{'-' if x < 0 else '+'}{abs(x) // 60:02}:{abs(x) % 60:02}" for x in minutes.unique()}
-        return self.own_clock().dt.strftime("%Y-%m-%d %H:%M:%S.%f").str.removesuffix(".000000") + minutes.map(
-            zones
-        )
+        clock = self.own_clock().dt.strftime("%Y-%m-%d %H:%M:%S.%f").str.removesuffix(".000000")
+        return clock + minutes.map(zones)
 
 
 def joined(parts: list[Times]) -> Times:
@@ -85,20 +84,20 @@ def read_times(cells: pd.Series, pattern: str | None = None, spelling: str | Non
     """`pattern` is for `strptime`. `spelling` is that of earlier rows, and settles any doubt."""
     cells = cells.reset_index(drop=True)
     if isinstance(cells.dtype, pd.ArrowDtype):
-        cells = pa.table({"time": pa.array(cells)}).to_pandas(date_as_object=False, ignore_metadata=True)[
-            "time"
-        ]
+        table = pa.table({"time": pa.array(cells)})
+        cells = table.to_pandas(date_as_object=False)["time"]
     if cells.dtype.kind == "M":
         return Times(cells)
+    if cells.dtype.kind == "m":
+        return Times(cells.dt.total_seconds(), None, NUMBERS)
     if pattern is None and (times := _without_parsing(cells, spelling)) is not None:
         return times
 
     codes, distinct = pd.factorize(cells)
     text = pd.Series(distinct).astype(str).str.strip().str.removesuffix(".0")
     text = text.mask(text.isin([*BLANKS, "NaT", "0000-00-00", "0000-00-00 00:00:00"]))
-    times = _from_distinct(
-        pd.concat([text, pd.Series([None], dtype=str)], ignore_index=True), pattern, spelling
-    )
+    text = text.reindex(range(len(text) + 1))  # the last is for the blank cells, whose code is −1
+    times = _from_distinct(text, pattern, spelling)
     offsets = None if times.utc_offsets is None else times.utc_offsets[codes]
     return Times(times.cells.take(codes).reset_index(drop=True), offsets, times.spelling)
 
@@ -147,11 +146,8 @@ def _by_pattern(text: pd.Series, pattern: str) -> pd.Series:
         example = datetime(2000, 12, 28, 12).strftime(pattern)
         if example.isdigit():  # as a number, 01032024 has lost its first digit
             text = text.mask(text.str.len() == len(example) - 1, "0" + text)
-        return (
-            pd.to_datetime(text, format=pattern, errors="coerce", utc=True)
-            .dt.tz_convert(None)
-            .astype(INSTANT)
-        )
+        instants = pd.to_datetime(text, format=pattern, errors="coerce", utc=True)
+        return instants.dt.tz_convert(None).astype(INSTANT)
     except ValueError as error:
         raise InputError(f"The time format {pattern!r} is no strptime pattern: {error}") from None
 
@@ -171,26 +167,32 @@ def _from_numbers(numbers: pd.Series, spelling: str | None) -> Times:
 
 
 def _from_digits(numbers: pd.Series, spelling: str | None) -> Times | None:
-    """20240601, with any hours, minutes and seconds after it; or 01062024."""
-    for pattern, parts in (
-        (r"^((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)([0-2]\d)([0-5]\d)([0-5]\d)$", r"\1-\2-\3 \4:\5:\6"),
-        (r"^([0-3]?\d)([0-3]\d)((?:19|20)\d\d)$", r"\1/\2/\3"),
-    ):
+    """Dates without separators, if most of the numbers are such."""
+    sample = numbers[:: 1 + len(numbers) // _PROBE].dropna()
+    separated = next((way for way in (_year_first, _year_last) if way(sample).notna().mean() > 0.5), None)
+    if separated is None:
+        return None
+    codes, distinct = pd.factorize(numbers)
+    text = separated(pd.Series(distinct))
+    if text.hasnans:
+        raise InputError(f"Cannot read the time {distinct[text.isna()][0]}. {ADVICE}")
+    instants, order = read_text(text, spelling)
+    return Times(pd.Series(instants.array.take(codes, allow_fill=True)), None, order)
 
-        def spelled(some: pd.Series, pattern: str = pattern, parts: str = parts) -> pd.Series:
-            digits = some.astype(str).str.removesuffix(".0")
-            if "-" in parts:
-                digits = digits.where(digits.str.len().isin([8, 10, 12, 14])).str.ljust(14, "0")
-            return digits.where(digits.str.fullmatch(pattern)).str.replace(pattern, parts, regex=True)
 
-        if spelled(numbers[:: 1 + len(numbers) // _PROBE].dropna()).notna().mean() > 0.5:
-            codes, distinct = pd.factorize(numbers)
-            text = spelled(pd.Series(distinct))
-            if text.hasnans:
-                raise InputError(f"Cannot read the time {distinct[text.isna()][0]}. {ADVICE}")
-            instants, order = read_text(text, spelling)
-            return Times(pd.Series(instants.array.take(codes, allow_fill=True)), None, order)
-    return None
+def _year_first(numbers: pd.Series) -> pd.Series:
+    """20240601, with any hours, minutes and seconds after it."""
+    digits = numbers.astype(str).str.removesuffix(".0")
+    digits = digits.where(digits.str.len().isin([8, 10, 12, 14])).str.ljust(14, "0")
+    pattern = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)([0-2]\d)([0-5]\d)([0-5]\d)$"
+    return digits.where(digits.str.match(pattern)).str.replace(pattern, r"\1-\2-\3 \4:\5:\6", regex=True)
+
+
+def _year_last(numbers: pd.Series) -> pd.Series:
+    """01062024, which as a number has lost its first digit."""
+    digits = numbers.astype(str).str.removesuffix(".0")
+    pattern = r"^([0-3]?\d)([0-3]\d)((?:19|20)\d\d)$"
+    return digits.where(digits.str.match(pattern)).str.replace(pattern, r"\1/\2/\3", regex=True)
 
 
 def _from_epoch(numbers: pd.Series) -> Times | None:
