@@ -96,6 +96,7 @@ FRAME = pd.DataFrame({"user": ["a", "b"], "item": ["x", "y"], "value": [1, 2]})
                 "(2 rows)",
             )
         ),
+        ("user,item / Total,x / Total,y", {}, {"Total x": 1, "Total y": 1}, ""),
         ("user,item / a,x / b,Total", {}, {"a x": 1, "b Total": 1}, ""),
         ("user,item,value / ----,----,----- / a,x,1 / b,y,2", {}, CLEAN, ""),
         ("user,item,value / a,x,1, / b,y,2,", {}, CLEAN, ""),

@@ -52,9 +52,8 @@ class Comparison:
             f" ({gain:+.4f} ± {gain - low:.4f})"
             for gain, low in zip(rows["gain"], rows["lower"], strict=True)
         ]
-        cells = rows["mean"].map("{:.4f}".format) + pd.Series(gains, rows.index).mask(
-            first | rows["gain"].isna(), ""
-        )
+        has_no_gain = first | rows["gain"].isna()
+        cells = rows["mean"].map("{:.4f}".format) + pd.Series(gains, rows.index).mask(has_no_gain, "")
         text = rows.assign(key=_keys(rows), cell=cells).pivot_table(
             "cell", "model", "key", "first", sort=False
         )
@@ -119,9 +118,8 @@ def compare(
         note_unused("test_users= and train_users= are unused without given.")
     if test is None and given is None:
         by = by or usual_split(data)
-    if unused := [
-        name for name in options if not any(name in _taken(m, options) for m, _ in entries.values())
-    ]:
+    taken = {name for model, _ in entries.values() for name in _taken(model, options)}
+    if unused := [name for name in options if name not in taken]:
         note_unused(f"{unused[0]}= is unused, as none of these models takes it.")
 
     def splits(seed: int) -> Iterable[Split]:
@@ -129,11 +127,9 @@ def compare(
             return kfold(data, folds, by=by, seed=seed)
         if given is not None:
             return [given_n(data, given, test_users=test_users, train_users=train_users, seed=seed)]
-        return [
-            split(data, 0.2 if test_size is None else test_size, by=by, seed=seed)
-            if test is None
-            else (data, test)
-        ]
+        if test is not None:
+            return [(data, test)]
+        return [split(data, 0.2 if test_size is None else test_size, by=by, seed=seed)]
 
     seeds = range(seeds) if isinstance(seeds, int) else list(seeds)
     check_count("The number of seeds", len(seeds))

@@ -57,7 +57,7 @@ def evaluate(
     whole, cases = cases_of(fit, test, include_seen, hide)
     if metrics is None:
         wanted = [name for name in METRICS if not why_not(name, fit, test)]
-        if not fit.scorer.gives_ratings:
+        if fit.training.feedback == "counts":
             wanted = [name for name in wanted if name not in _ERRORS]
         elif not any(case.held_out.relevant.any() for case in cases) and set(_ERRORS) <= set(wanted):
             wanted = list(_ERRORS)

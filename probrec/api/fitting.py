@@ -21,7 +21,7 @@ from probrec.data.log import Log
 from probrec.errors import InputError, check_choice, check_count, check_positive, check_share
 from probrec.files import FilePath
 from probrec.memory import refusing_out_of_memory
-from probrec.models import BPR, MF, MODELS, WMF, Auto, Bias, ContextSplit, Model, NegLDA
+from probrec.models import BPR, MF, WMF, Auto, Bias, ContextSplit, Model, NegLDA, subclass_name
 from probrec.models.neural import Neural
 from probrec.models.variant import Variant
 from probrec.sparse.processes import from_all
@@ -125,7 +125,7 @@ def fit(
         options=options,
         left_to_data=left_to_data,
         split=[split.by, split.blend],
-        subclass=type(model).__name__ if MODELS.get(model.name, type(model)) is not type(model) else None,
+        subclass=subclass_name(model),
     )
     is_whole = data.matrix.nnz == result.observed.nnz  # one of several processes may hold only its own rows
     return replace(

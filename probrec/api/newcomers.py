@@ -14,7 +14,7 @@ from probrec.api.fields import FitFields
 from probrec.api.folding import Fold, folding
 from probrec.data.catalogue import SideTables
 from probrec.data.columns import Maybe
-from probrec.data.feedback import LARGEST_VALUE, capped, likings
+from probrec.data.feedback import LARGEST_VALUE, capped
 from probrec.data.interactions import Interactions
 from probrec.data.reading import Batch, read
 from probrec.data.side_files import SIDE_TABLE_OPTIONS, is_table, read_more
@@ -31,9 +31,9 @@ class Newcomers(FitFields):
         if not isinstance(rows, Interactions) or options:
             batch, tables = self._read_later(rows, options, needs_values=False)
             rows = batch.interactions().with_side_tables(tables)
-        return (
-            rows.binary() if self.training.reading.is_binary else rows.rated_as(self.training.like_threshold)
-        )
+        if self.training.reading.is_binary:
+            return rows.binary()
+        return rows.rated_as(self.training.like_threshold)
 
     @property
     def context_columns(self) -> list[Maybe]:
@@ -93,10 +93,8 @@ class Newcomers(FitFields):
 
     def _one_history(self, history: Any) -> Histories:
         if isinstance(history, Mapping):
-            items, values = (
-                self.items.known(list(history), "of the history"),
-                np.array(list(history.values())),
-            )
+            items = self.items.known(list(history), "of the history")
+            values = np.array(list(history.values()))
             least = -LARGEST_VALUE if self.training.feedback == "ratings" else 0
             if len(values) and (
                 values.dtype.kind not in "iufb" or not least <= values.min() <= values.max() <= LARGEST_VALUE
@@ -125,8 +123,9 @@ class Newcomers(FitFields):
     @cached_property
     def _typical_liking(self) -> float:
         ratings = self.observed.data
-        is_liked = likings(self.observed, self.training.like_threshold).nnz and self.training.learns_likings
-        return float(ratings[ratings >= self.training.like_threshold].mean() if is_liked else ratings.mean())
+        if self.training.learns_likings:
+            ratings = ratings[ratings >= self.training.like_threshold]
+        return float(ratings.mean())
 
     def _as_rows(self, histories: Mapping[Any, Any]) -> Interactions:
         rows = []

@@ -16,7 +16,7 @@ from probrec.data.vocabulary import Vocabulary
 from probrec.errors import InputError, note_unused
 from probrec.files import FilePath
 from probrec.inference.posterior import FAMILIES, Posterior, Structure
-from probrec.models import MODELS, ContextSplit
+from probrec.models import MODELS, ContextSplit, subclass_name
 from probrec.models.variant import WithPriors
 from probrec.serving import storage
 from probrec.serving.records import describe, rebuild
@@ -91,6 +91,9 @@ def read_fields(path: FilePath, model: Any, encoder: Any) -> dict[str, Any]:
             described = migrations.training_from_1(record, observed, context)
             log = migrations.log_from_1(users, items, observed, context, described.get("feedback", "counts"))
         training = Training(**described | {"reading": ReadOptions(**described["reading"])})
+        model = _restored(training, model, is_certain="log" in record)
+        if model is not None and training.model in MODELS:
+            training = replace(training, subclass=subclass_name(model))
         popularity = rebuild(record.get("popularity"), arrays)
         if popularity is not None and popularity.shape != (len(items),):
             raise ValueError(f"the popularity has the shape {popularity.shape}")
@@ -106,7 +109,7 @@ def read_fields(path: FilePath, model: Any, encoder: Any) -> dict[str, Any]:
             "training": training,
             "structure": structure,
             "titles": record["titles"] and pd.Series(record["titles"], items.ids),
-            "model": _restored(training, model, is_certain="log" in record),
+            "model": model,
             "text": record["text"] and rebuild_text(record["text"], arrays, encoder),
             "context": context,
             "stored_log": log,

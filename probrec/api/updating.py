@@ -18,6 +18,7 @@ from probrec.data.catalogue import SideTables, merged_titles, tally
 from probrec.data.context import is_derived
 from probrec.data.feedback import capped, feedback_of_name, likings
 from probrec.data.interactions import Interactions
+from probrec.data.labels import merged_tables
 from probrec.data.log import Log
 from probrec.data.reading import Batch
 from probrec.errors import InputError
@@ -51,18 +52,24 @@ class Updating(Newcomers, ReadingText):
         if was_added_in_1(batch, self.training.batches):
             return self._noted(self, f"{NOTHING_NEW}, as the model was updated with these very rows")
         log, spelling = self.log.merged(batch.log, batch.reading.time_format, batch.reading.time_spelling)
-        data = self._interactions(log, batch, spelling, tables)
+        data = self._interactions(log, batch, spelling).with_side_tables(
+            SideTables(tables.items, tables.titles)
+        )
+        labels = self._merged_labels(tables)
         added = len(log) - len(self.log)
         remarks = [*tally({"rows skipped, as the model holds them": len(batch.log) - added}), *batch.notes]
         remarks += log.describe_returns(len(self.log)) if data.reading.feedback == "counts" else []
         remarks += [*tables.notes, *self._caveats(batch)]
-        if not (added or refit or self._has_other_side(data)):
+        if not (added or refit or self._has_other_side(data, labels)):
             return self._noted(self, ", ".join([NOTHING_NEW, *remarks]))
 
         note = f"{_UPDATED} {added:,} rows, {data.n_users - len(self.users):,} new users"
         note += f" and {data.n_items - len(self.items):,} new items"
-        result = None if refit else self._stepped(data, is_forced=refit is False)
+        result = None if refit else self._stepped(data, labels, is_forced=refit is False)
         if result is None:
+            data = data.with_side_tables(
+                SideTables(features=labels.get("item"), attributes=labels.get("user"))
+            )
             result, note = self._refitted(data), f"{note}, by a refit"
             training = replace(result.training, batches=self.training.batches)
             result = replace(result, training=training, versions=self.versions)
@@ -90,8 +97,8 @@ class Updating(Newcomers, ReadingText):
             batch = replace(batch, log=batch.log.with_parts_of_time(derived))
         return batch, tables
 
-    def _interactions(self, log: Log, batch: Batch, spelling: str | None, tables: SideTables) -> Interactions:
-        """All the rows, with all that is known of their items and users."""
+    def _interactions(self, log: Log, batch: Batch, spelling: str | None) -> Interactions:
+        """All the rows. An item keeps the title that it has."""
         old, new = self.training.reading, batch.reading
         reading = replace(
             old,
@@ -101,9 +108,12 @@ class Updating(Newcomers, ReadingText):
             like_threshold=old.like_threshold if new.like_threshold is None else new.like_threshold,
         )
         data = Interactions.from_log(log, reading, (self.users, self.items))
-        titles = merged_titles(data.items, self.titles, batch.titles)  # an item keeps the title that it has
-        kept = SideTables(None, titles, self.side_tables.get("item"), self.side_tables.get("user"))
-        return data.with_side_tables(kept).with_side_tables(tables)
+        return replace(data, titles=merged_titles(data.items, self.titles, batch.titles))
+
+    def _merged_labels(self, tables: SideTables) -> dict[str, pd.DataFrame]:
+        new = {"item": tables.features, "user": tables.attributes}
+        merged = {side: merged_tables(self.side_tables.get(side), cells) for side, cells in new.items()}
+        return {side: cells for side, cells in merged.items() if cells is not None}
 
     def _caveats(self, batch: Batch) -> list[str]:
         notes = []
@@ -114,9 +124,8 @@ class Updating(Newcomers, ReadingText):
             notes.append("some of the model's rows have no times, so they are not known if they come again")
         return notes
 
-    def _has_other_side(self, data: Interactions) -> bool:
+    def _has_other_side(self, data: Interactions, tables: dict[str, pd.DataFrame]) -> bool:
         """Whether anything but the rows has changed."""
-        tables = data.side_tables
         titles = [None if x is None else x.tolist() for x in (self.titles, data.titles)]
         return (
             data.n_items != len(self.items)
@@ -128,7 +137,7 @@ class Updating(Newcomers, ReadingText):
             )
         )
 
-    def _stepped(self, data: Interactions, is_forced: bool) -> Self | None:
+    def _stepped(self, data: Interactions, labels: dict[str, pd.DataFrame], is_forced: bool) -> Self | None:
         """By the model's quick update. None if a refit is due."""
         if folder_of(self) is None or isinstance(self.model, PLSA) or self.context is not None:
             if is_forced:
@@ -166,7 +175,7 @@ class Updating(Newcomers, ReadingText):
             training=training,
             titles=data.titles,
             stored_log=data.log,
-            side_tables=data.side_tables,
+            side_tables=labels,
             popularity=popularity_of(likings(observed, data.like_threshold)),
         )
 

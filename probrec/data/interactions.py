@@ -15,10 +15,11 @@ from probrec.data.catalogue import SideTables, tally
 from probrec.data.columns import Column, Columns, listed
 from probrec.data.context import situations
 from probrec.data.feedback import FEEDBACK, LARGEST_VALUE, decide_feedback
-from probrec.data.labels import Labels, merged_tables
+from probrec.data.labels import Labels
 from probrec.data.log import Log
 from probrec.data.options import ReadOptions
 from probrec.data.rows import Rows
+from probrec.data.side_tables import attach_items, attach_users
 from probrec.data.vocabulary import Vocabulary, as_index
 from probrec.errors import InputError, check_choice, check_number
 
@@ -307,9 +308,10 @@ class Interactions(Rows):
     def binary(self) -> "Interactions":
         """Each pair once (in each situation), at its first row, with a count of 1."""
         used = self if self.feedback == "ratings" else self.select(self.values > 0)
-        keys = pd.DataFrame({"pair": used.pair_keys()})
-        keys["situation"] = 0 if used.context is None else situations(used.context)[0]
-        first = used.select(~keys.duplicated().to_numpy())
+        keys = pd.Index(used.pair_keys())
+        if used.context is not None:
+            keys = pd.MultiIndex.from_arrays([keys, situations(used.context)[0]])
+        first = used.select(~keys.duplicated())
         return replace(
             first,
             values=np.ones(len(first), np.float32),
@@ -332,39 +334,7 @@ class Interactions(Rows):
 
         Items found only in the table join the others, with no rows.
         """
-        fresh = replace(self.reading, item_key=None, item_text=None, features=None)
-        found = SideTables.read(
-            fresh, items=table, item_key=item, text=text, features=features, encoding=encoding
-        )
-        assert found.items is not None
-        items = self.items.extended(found.items)
-        if not (items.match(found.items) < self.n_items).any():
-            raise InputError(
-                f"The item table has none of the log's items, such as {self.items.ids[:3].tolist()}. "
-                f"Its ids begin {found.items[:3].tolist()}."
-            )
-        counts = {
-            "items only in the item table": len(items) - self.n_items,
-            "items missing from the item table": len(items) - len(found.items),
-            "empty titles": 0 if found.titles is None else (found.titles == "").sum(),
-        }
-        labels, reading = self.features, replace(self.reading, has_item_table=True, item_key=item)
-        if found.titles is not None:
-            reading = replace(reading, item_text=listed(text) or None)
-        if found.features is not None:
-            labels = Labels.of(found.features, "item")
-            labels.check_shared()
-            counts["item features"] = len(labels.names)
-            reading = replace(reading, features=listed(features))
-        return replace(
-            self,
-            items=items,
-            titles=catalogue.merged_titles(items, self.titles if found.titles is None else found.titles),
-            text=None,
-            features=labels,
-            notes=(*self.notes, *found.notes, *tally(counts)),
-            reading=reading,
-        )
+        return attach_items(self, table, item, text, features, encoding)
 
     def with_users(
         self,
@@ -375,32 +345,17 @@ class Interactions(Rows):
         encoding: str | None = None,
     ) -> "Interactions":
         """With each user's attributes, from a file or a frame: these columns, or else all but the id."""
-        fresh = replace(self.reading, user_key=None, attributes=None)
-        found = SideTables.read(fresh, users=table, user_key=user, attributes=attributes, encoding=encoding)
-        assert found.attributes is not None
-        labels = Labels.of(found.attributes, "user")
-        labels.check_shared()
-        absent = np.count_nonzero(labels.owners.match(self.users.ids) < 0)
-        if absent == self.n_users:
-            raise InputError(
-                f"The user table has none of the log's users, such as {self.users.ids[:3].tolist()}."
-            )
-        counts = {"user attributes": len(labels.names), "users missing from the user table": int(absent)}
-        reading = replace(self.reading, user_key=user, attributes=listed(attributes) or None)
-        notes = (*self.notes, *found.notes, *tally(counts))
-        return replace(self, attributes=labels, notes=notes, reading=reading)
+        return attach_users(self, table, user, attributes, encoding)
 
     def with_side_tables(self, tables: SideTables) -> "Interactions":
-        """Their rows replace those that it has of the same ids."""
+        """With their items and titles too, and with their labels in place of any that it has."""
         items = self.items if tables.items is None else self.items.extended(tables.items)
-        features = merged_tables(self.side_tables.get("item"), tables.features)
-        attributes = merged_tables(self.side_tables.get("user"), tables.attributes)
         return replace(
             self,
             items=items,
             titles=catalogue.merged_titles(items, tables.titles, self.titles),
-            features=None if features is None else Labels.of(features, "item"),
-            attributes=None if attributes is None else Labels.of(attributes, "user"),
+            features=self.features if tables.features is None else Labels.of(tables.features, "item"),
+            attributes=self.attributes if tables.attributes is None else Labels.of(tables.attributes, "user"),
         )
 
     def with_words(

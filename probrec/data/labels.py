@@ -52,6 +52,8 @@ def merged_tables(old: pd.DataFrame | None, new: pd.DataFrame | None) -> pd.Data
     """An id's new rows replace its old ones."""
     if old is None or new is None:
         return old if new is None else new
+    if new.equals(old):
+        return old
     names = {plain(name): name for name in old}
     new = new.rename(columns=lambda name: names.get(plain(name), name))
     return pd.concat([old[~old.index.isin(new.index)], new])

@@ -24,6 +24,8 @@ def already_held(rows: Rows, batch_starts: list[int], first_new: int) -> np.ndar
             suspects = np.flatnonzero(rows.times.isin(new_times.unique()))
         else:
             suspects = np.flatnonzero(rows.times.between(new_times.min(), new_times.max()))
+        pairs = rows.pair_keys()
+        suspects = suspects[pd.Series(pairs[suspects]).isin(pairs[first_new:])]
         is_held[suspects] = _repeated(_row_keys(rows, suspects), suspects >= first_new)
         return is_held
 

@@ -1,6 +1,7 @@
 """Files that come after a fit, read with its columns: more rows, pairs to score, and lists of items."""
 
 import inspect
+import re
 from collections.abc import Mapping
 from dataclasses import fields, replace
 from os import PathLike
@@ -14,7 +15,7 @@ from probrec.data.context import context_roles, is_derived, read_context
 from probrec.data.options import ReadOptions
 from probrec.data.reading import Batch, read, read_batch, table_times
 from probrec.data.tables import Table, load_table
-from probrec.errors import InputError, check_choice
+from probrec.errors import InputError, check_choice, note_unused
 
 SIDE_TABLE_OPTIONS = ("items", "item_key", "features", "users", "user_key", "attributes")
 _ROLES = ("user", "item", "value", "time")
@@ -64,6 +65,7 @@ def read_pairs(
     }
     wanted |= {role: column for role, column in columns.items() if column is not None}
     table = load_table(source, wanted | context_roles(context), encoding).with_whole_ids()
+    _warn_of_lost_rows(table)
     needs_times = "time" in table.frame and any(map(is_derived, listed(context)))
     situations = read_context(table, context, table_times(table, reading) if needs_times else None)
     frame = table.frame[["user", "item"]]
@@ -77,6 +79,7 @@ def read_items(source: Any, reading: ReadOptions, encoding: str | None = None) -
         "item": Key(_name(reading.item), has_option=False),
     }
     table = load_table(source, wanted, encoding, may_be_list=True).with_whole_ids()
+    _warn_of_lost_rows(table)
     if table.frame.empty:
         return pd.DataFrame({"item": pd.Series(dtype=str)})
     rows = table.frame[table.frame["item"].notna()]
@@ -92,6 +95,12 @@ def read_items(source: Any, reading: ReadOptions, encoding: str | None = None) -
     if "user" in rows and rows["user"].hasnans:
         raise InputError(f"{table.describe_row(table.frame['user'].isna())} has a blank user.")
     return rows
+
+
+def _warn_of_lost_rows(table: Table) -> None:
+    """These tables have no summary to say so."""
+    if notes := [note for note in table.notes if re.search("totals|taken for a header|passed over", note)]:
+        note_unused(f"{next(iter(table.starts), 'The table')}: {', '.join(notes)}.")
 
 
 def _name(column: Column | None) -> str | None:

@@ -308,7 +308,7 @@ def _is_blank(column: pd.Series) -> np.ndarray:
 
 
 def _are_totals(table: Table) -> np.ndarray:
-    """A row whose id is "Total", if it lacks its other id or ends its file with that as its first."""
+    """A row whose id is "Total", if it lacks its other id, or if that is its first id and it ends a file."""
     frame, found = table.frame, np.zeros(len(table.frame), bool)
     roles = [role for role in ID_ROLES if role in frame]
     for role in roles if len(frame.columns) > 1 else ():
@@ -322,5 +322,7 @@ def _are_totals(table: Table) -> np.ndarray:
         stops = np.searchsorted(frame.index, [*table.starts.values(), frame.index[-1]], "right")
         is_last = np.isin(np.arange(1, len(frame) + 1), stops)
         lacks_id = frame[roles].isna().any(axis=1).to_numpy()
-        found |= frame[role].isin(totals).to_numpy() & (lacks_id | (is_last & (role == roles[0])))
+        is_total = frame[role].isin(totals).to_numpy()
+        is_a_customer = (is_total & ~is_last & ~lacks_id).any()  # there is a company of that name
+        found |= is_total & (lacks_id | (is_last & (role == roles[0] and not is_a_customer)))
     return found

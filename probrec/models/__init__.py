@@ -33,6 +33,11 @@ MODELS: dict[str, type[Model]] = {
 }
 
 
+def subclass_name(model: Model) -> str | None:
+    """Of a model that has a built-in one's name, but only derives from its class."""
+    return None if MODELS.get(model.name, type(model)) is type(model) else type(model).__name__
+
+
 def make_model(name: str, settings: dict[str, Any]) -> Model:
     """Besides the model's own settings, "split" and "blend" wrap it in a `ContextSplit`."""
     check_choice("model", name, MODELS)
