@@ -13,7 +13,7 @@ CASES = [
 
 
 def measure(name, model):
-    train, test = pr.split(distinct_pairs(name))
+    train, test = pr.split(distinct_pairs(name).as_ratings(like_threshold=0.5))  # every pair is a hit
     seconds, fit = timed(pr.fit, model, train, seed=1, progress=False)
     scores = pr.evaluate(fit, test, metrics="rmse" if fit.model.predicts_ratings else "ndcg")
     return seconds, *next(iter(scores.items())), fit.training.notes[-1]
