@@ -83,11 +83,8 @@ class Contract:
         assert lists.groupby("user")["score"].is_monotonic_decreasing.all()
 
     def test_predictions_are_the_scores_of_the_lists(self) -> None:
-        lists = self.fitted().recommend(n=3)
-        if (
-            self.fitted().scorer.gives_ratings
-        ):  # the last user's list is of popular items, whatever their rating
-            lists = lists[lists["user"] != f"u{_USERS - 1}"]
+        with_rows = self.fitted().users.ids[:-1]  # the last user gets popular items
+        lists = self.fitted().recommend(with_rows, n=3)
         bounds = getattr(self.fitted().scorer, "bounds", None)
         scores = lists["score"].clip(*() if bounds is None else bounds)
         np.testing.assert_allclose(self.fitted().predict(lists)["prediction"], scores, rtol=1e-3, atol=1e-5)

@@ -217,8 +217,6 @@ class Listing(Newcomers):
             if interval is not None:
                 self._check_is_plain(scorer)
             predictions[rows] = scorer.predict(users[rows], items[rows])
-        if self.fallback is not None and interval is None and not self.scorer.gives_ratings:
-            predictions = np.where(self.fallback.is_cold[users], self.fallback.popularity[items], predictions)
         ids |= {} if situations is None else {name: cells.array for name, cells in situations.items()}
         return pd.DataFrame({**ids, "prediction": predictions, **self._spread(interval)(users, items)})
 
