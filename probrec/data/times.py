@@ -212,5 +212,5 @@ def _from_epoch(numbers: pd.Series) -> Times | None:
     if is_left.any():
         return None
     instants = instants.view(INSTANT)
-    instants[is_blank] = np.datetime64("NaT")
+    instants[is_blank] = np.datetime64("NaT", "us")
     return Times(pd.Series(instants, copy=False), None, EPOCH)
