@@ -83,9 +83,9 @@ def find(source: object) -> list[File]:
     return list(found.values())
 
 
-def contents(source: object) -> Iterator[tuple[File, Raw]]:
+def contents(found: list[File]) -> Iterator[tuple[File, Raw]]:
     """Each file and its bytes, unpacked. One that is no table has none."""
-    for file in find(source):
+    for file in found:
         if not file.is_table:
             yield file, b""
             continue

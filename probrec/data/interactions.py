@@ -222,11 +222,11 @@ class Interactions(Rows):
             reading=replace(data.reading, context=columns),
         )
 
-    def with_times_read(self, time_format: str | None, spelling: str | None = None) -> Self:
-        data = super().with_times_read(time_format, spelling)
+    def with_times_read(self, time_format: str | None) -> Self:
+        data = super().with_times_read(time_format)
         if data is self:
             return self
-        source = self.source and self.source.with_times_read(time_format, spelling)
+        source = self.source and self.source.with_times_read(time_format)
         return replace(data, source=source, reading=replace(self.reading, time_format=time_format))
 
     def as_ratings(self, like_threshold: float | None = None) -> "Interactions":

@@ -69,11 +69,11 @@ class Rows:
             item_index=reindexed(self.item_index, self.items, items),
         )
 
-    def with_times_read(self, time_format: str | None, spelling: str | None = None) -> Self:
+    def with_times_read(self, time_format: str | None) -> Self:
         """An error if they are text that still reads in no way, or in two."""
         if self.timing is None or not self.timing.is_unread:
             return self
-        times = self.timing.read(time_format, spelling)
+        times = self.timing.read(time_format)
         return replace(self, times=times.cells, utc_offsets=times.utc_offsets)
 
     def with_parts_of_time(self, names: Sequence[str]) -> Self:

@@ -133,10 +133,11 @@ def naming(name: object) -> Iterator[None]:
 
 
 def _from_files(source: Any, wanted: Wanted, encoding: str | None, is_log: bool, may_be_list: bool) -> Table:
-    is_one_file = [file.inner for file in files.find(source)] == [None]
+    found = files.find(source)
+    is_one_file = [file.inner for file in found] == [None]
     parts: dict[str, Part] = {}
     partitions, passed_over = set(), []
-    for file, raw in files.contents(source):
+    for file, raw in files.contents(found):
         with naming(file.path), _refusing_damage():
             content = _decoded(file, raw, encoding) if file.is_table else None
             if content is None or (is_log and not is_one_file and _is_own_output(content)):
