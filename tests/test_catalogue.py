@@ -50,3 +50,8 @@ def test_bags_of_words_become_text():
 def test_a_bad_table_is_named(table, cause):
     with pytest.raises(pr.InputError, match=cause):
         pr.read(LOG, item="sku", items=pd.DataFrame(table))
+
+
+def test_an_item_may_have_the_name_of_a_column():
+    data = pr.read(b"user,item\na,price\n", items=b"item,title,price\nprice,Price tag,2\nitem,title,price\n")
+    assert data.titles.to_dict() == {"price": "Price tag"}

@@ -117,7 +117,9 @@ def without_headers(frame: pd.DataFrame, header: list, positions: dict[str, int]
     roles = [role for role in ID_ROLES if role in frame]
     if not all(frame[role].cat.categories.isin(header).any() for role in roles):
         return frame
-    is_header = np.logical_and.reduce([frame[role].isin(header) for role in roles])
+    # One id alone may well be the name of another column, as an item called "price" is.
+    names = header if len(roles) > 1 else [header[positions[roles[0]]]]
+    is_header = np.logical_and.reduce([frame[role].isin(names) for role in roles])
     for role, at in positions.items():
         cells = frame[role][is_header]
         if len(roles) > 1 and cells.isin(header).all() and (cells != header[at]).any():
