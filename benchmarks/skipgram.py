@@ -7,8 +7,6 @@ from benchmarks.harness import in_new_process, installed, ndcg_of_factors, publi
 
 
 def ours(train, epochs):
-    import probrec.api.neural  # imports are not timed
-    import probrec.models.modules.pairs  # noqa: F401
 
     seconds, fit = timed(pr.fit, pr.models.SkipGram(), train, steps=epochs, progress=False)
     return seconds, fit.posterior["item_factors"].mean[0]

@@ -30,7 +30,7 @@ def write_files(name, folder):
 
 
 def in_python(model, folder):
-    import probrec.api.neural  # noqa: F401  imports are not timed
+    import probrec.models.neural.training  # noqa: F401  imports are not timed
 
     data = pr.read(folder / "log.csv", items=folder / "items.csv", features="genres")
     seconds, fit = timed(pr.fit, pr.models.MODELS[model](), data, progress=False)

@@ -12,7 +12,7 @@ NAMES = ("cavi", "svi", "conjugate", "lognormal", "weibull", "neural")
 def measure(name, data_set):
     import flax.nnx  # noqa: F401  imports are not timed
 
-    import probrec.inference.svi  # noqa: F401
+    import probrec.inference.svi.engine  # noqa: F401
 
     train, test = public_split(data_set)
     model, method = (pr.models.HPF(20), name) if name in ("cavi", "svi") else (getattr(variants, name), "svi")

@@ -41,6 +41,15 @@ def small():
 
 
 @pytest.fixture(scope="session")
+def rated():
+    """Half stars from 0, so some ratings are a stored zero."""
+    rng = np.random.default_rng(0)
+    values = np.clip(np.round(4 + 2 * rng.normal(size=(14, 2)) @ rng.normal(size=(2, 11))) / 2, 0, 5)
+    rows = np.nonzero(rng.random(values.shape) < 0.7)
+    return pr.Interactions.from_sparse(sp.coo_array((values[rows], rows)), feedback="ratings")
+
+
+@pytest.fixture(scope="session")
 def shop():
     return pr.split(pr.datasets.shop(400).binary())
 

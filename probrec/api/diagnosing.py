@@ -12,9 +12,9 @@ from probrec.api.newcomers import Newcomers
 from probrec.data.interactions import Interactions, check_interactions
 from probrec.diagnostics import checks
 from probrec.diagnostics.predictive import Likelihood, fitted_likelihood, prior_draws
-from probrec.diagnostics.rates import Rates
 from probrec.errors import InputError, check_count, check_positive, check_share
 from probrec.evaluation.protocol import HeldOut
+from probrec.serving.uncertainty import Rates
 from probrec.sparse.counts import ModelData
 
 if TYPE_CHECKING:

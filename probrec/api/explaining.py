@@ -13,12 +13,12 @@ from probrec.api.folding import folder_of
 from probrec.api.listing import Listing, joined
 from probrec.data.vocabulary import Vocabulary
 from probrec.errors import InputError, check_count, note_unused
-from probrec.inference.folding_ridge import RidgeFolder
 from probrec.models import EASE, GraphItem, ItemKNN
+from probrec.models.gaussian.results import RidgeFolder
 from probrec.serving.host_scorers import ProductScorer
 from probrec.serving.ranking import top_lists
 from probrec.serving.scorers import FactorScorer, Scorer
-from probrec.sparse.similarity import as_ones
+from probrec.sparse.csr import as_ones
 
 
 @dataclass(frozen=True)

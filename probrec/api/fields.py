@@ -9,19 +9,19 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from probrec.api.training import Training
 from probrec.data.feedback import likings
 from probrec.data.log import Log
 from probrec.data.packing import PackedLog
 from probrec.data.vocabulary import Vocabulary
-from probrec.inference.als import point_scorer
-from probrec.inference.gibbs import rating_scorer
-from probrec.inference.posterior import Posterior, Structure, means
-from probrec.models.neural import Neural
-from probrec.serving.network_scorers import network_scorer
+from probrec.models.gaussian.mf_engine import rating_scorer
+from probrec.models.gaussian.wmf_engine import point_scorer
+from probrec.models.neural.base import Neural
+from probrec.models.neural.scorers import network_scorer
+from probrec.serving.posterior import Posterior, Structure, means
 from probrec.serving.ranking import Fallback
 from probrec.serving.scorers import FactorScorer
 from probrec.serving.situations import Situations
+from probrec.serving.training import Training
 from probrec.text.item_text import ItemText
 
 

@@ -8,28 +8,29 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from probrec.api.checkpoints import Checkpoints
 from probrec.api.fields import mean_scorer, sites_scorer
 from probrec.api.result import Fit
-from probrec.api.training import Training
 from probrec.data.interactions import Interactions
 from probrec.errors import InputError, check_choice
 from probrec.evaluation.protocol import HeldOut, validation_score
 from probrec.files import FilePath
-from probrec.inference import cotraining, nuts
-from probrec.inference.direct import direct_scorer
+from probrec.inference import nuts
+from probrec.inference.checkpoints import Checkpoints
 from probrec.inference.engines import choose_engine, gaussian_engine, has_own_engine
 from probrec.inference.loop import Stopping, run_chains
-from probrec.inference.negatives import negative_documents
-from probrec.inference.neighbours import graph_scorer
-from probrec.inference.new_items import with_unused_items
-from probrec.inference.posterior import Posterior
-from probrec.inference.structure import Study
+from probrec.inference.svi.analysis import Study
 from probrec.memory import check_memory
 from probrec.models import MF, WMF, Bias, CoTrain, CoTrainHybrid, Model, NegLDA
-from probrec.models.graph import Graph
-from probrec.models.neural import Neural
+from probrec.models.neighbours import cotraining_engine as cotraining
+from probrec.models.neighbours.ease_engine import direct_scorer
+from probrec.models.neighbours.graph import Graph
+from probrec.models.neighbours.knn_engine import graph_scorer
+from probrec.models.neural.base import Neural
+from probrec.models.poisson.new_items import with_unused_items
+from probrec.models.topics.negatives import negative_documents
+from probrec.serving.posterior import Posterior
 from probrec.serving.scorers import FactorScorer
+from probrec.serving.training import Training
 from probrec.sparse.processes import SpreadMatrix
 
 _MOST_DEFAULT_CHAINS = 8

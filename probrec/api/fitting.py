@@ -13,17 +13,17 @@ import numpy as np
 from probrec.api.fields import popularity_of
 from probrec.api.fitters import Run, fit_counts, fit_directly, fit_gaussian, fit_neglda, whole_matrix
 from probrec.api.result import Fit
-from probrec.api.splitting import fit_in_context
-from probrec.api.spreading import placement_for, spread
 from probrec.data.feedback import likings
 from probrec.data.interactions import Interactions, check_interactions
 from probrec.data.log import Log
 from probrec.errors import InputError, check_choice, check_count, check_positive, check_share
 from probrec.files import FilePath
+from probrec.inference.sharding import placement_for, spread
 from probrec.memory import refusing_out_of_memory
 from probrec.models import BPR, MF, WMF, Auto, Bias, ContextSplit, Model, NegLDA, subclass_name
-from probrec.models.neural import Neural
-from probrec.models.variant import Variant
+from probrec.models.context.parts import fit_in_context
+from probrec.models.neural.base import Neural
+from probrec.models.poisson.variants import Variant
 from probrec.sparse.processes import from_all
 
 _TOLERANCE = 3e-4
@@ -220,11 +220,11 @@ def _dispatch(model: Model, data: Interactions, run: Run) -> Fit:
 
 def _fit_by_kind(model: Model, data: Interactions, run: Run) -> Fit:
     if isinstance(model, Auto):
-        from probrec.api.auto import fit_auto
+        from probrec.models.ensembles.auto_engine import fit_auto
 
         return fit_auto(model, data, run)
     if isinstance(model, Neural):
-        from probrec.api.neural import fit_neural  # Flax is slow to import
+        from probrec.models.neural.training import fit_neural  # Flax is slow to import
 
         return fit_neural(model, data, run)
     if isinstance(model, NegLDA):

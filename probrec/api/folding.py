@@ -9,10 +9,6 @@ import scipy.sparse as sp
 
 from probrec.api.fields import FitFields, sites_scorer
 from probrec.errors import InputError
-from probrec.inference.folding_counts import GammaFolder, TopicFolder
-from probrec.inference.folding_ridge import RidgeFolder
-from probrec.inference.histories import as_matrix
-from probrec.inference.posterior import Posterior
 from probrec.models import (
     CTMP,
     EASE,
@@ -31,10 +27,14 @@ from probrec.models import (
     SkipGram,
     TextAutoencoder,
 )
+from probrec.models.gaussian.results import RidgeFolder
+from probrec.models.neighbours.scorers import NeighbourScorer
+from probrec.models.poisson.results import GammaFolder, TopicFolder
+from probrec.serving.histories import as_matrix
 from probrec.serving.host_scorers import ProductScorer
-from probrec.serving.neighbour_scorers import NeighbourScorer
+from probrec.serving.posterior import Posterior
 from probrec.serving.scorers import FactorScorer
-from probrec.sparse.similarity import as_ones
+from probrec.sparse.csr import as_ones
 
 # Histories → a scorer of those users, and if asked the posterior with their rows in place of the old ones
 Fold = Callable[[Any, bool], tuple[Any, Posterior]]
@@ -62,7 +62,7 @@ def folder_of(fit: FitFields) -> Any:
 def folding(fit: FitFields) -> Fold:
     folder = folder_of(fit)
     if isinstance(fit.model, ProfileDNN | TextAutoencoder | SkipGram):
-        from probrec.inference.folding_networks import NetworkFolder  # Flax is slow to import
+        from probrec.models.neural.results import NetworkFolder  # Flax is slow to import
 
         folder = NetworkFolder(fit.model, fit.posterior)
     if folder is not None:

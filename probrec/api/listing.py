@@ -15,15 +15,16 @@ from probrec.api.newcomers import SOMEONE, Newcomers
 from probrec.data.columns import Column
 from probrec.data.context import rows_by_situation
 from probrec.data.interactions import Interactions
-from probrec.data.side_files import is_table, read_items, read_pairs
+from probrec.data.io.side_files import is_table, read_items, read_pairs
 from probrec.data.vocabulary import Vocabulary, as_index
-from probrec.diagnostics.rates import Rates, Ratings
 from probrec.errors import InputError, check_count, check_share, note_unused
-from probrec.inference.gibbs import rating_factors
 from probrec.memory import refusing_out_of_memory
 from probrec.models import Popular
-from probrec.serving.ranking import Allowed, Lists, one_list, pattern, top_lists
+from probrec.models.gaussian.mf_engine import rating_factors
+from probrec.serving.ranking import Allowed, Lists, one_list, top_lists
 from probrec.serving.scorers import FactorScorer, Scorer
+from probrec.serving.uncertainty import Rates, Ratings
+from probrec.sparse.csr import pattern
 from probrec.sparse.placement import mesh_of
 
 # (user indices, item indices) → further columns of a frame of pairs

@@ -12,15 +12,15 @@ from pandas.api.types import is_list_like
 
 from probrec.api.fields import FitFields
 from probrec.api.folding import Fold, folding
-from probrec.data.catalogue import SideTables
 from probrec.data.columns import Maybe
 from probrec.data.feedback import LARGEST_VALUE, capped
 from probrec.data.interactions import Interactions
-from probrec.data.reading import Batch, read
-from probrec.data.side_files import SIDE_TABLE_OPTIONS, is_table, read_more
+from probrec.data.io.catalogue import SideTables
+from probrec.data.io.reading import Batch, read
+from probrec.data.io.side_files import SIDE_TABLE_OPTIONS, is_table, read_more
 from probrec.data.vocabulary import Vocabulary, as_index
 from probrec.errors import InputError
-from probrec.inference.histories import Histories, as_matrix
+from probrec.serving.histories import Histories, as_matrix
 
 SOMEONE = Vocabulary(["new"], "user")
 

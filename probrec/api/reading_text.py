@@ -8,12 +8,12 @@ import pandas as pd
 import scipy.sparse as sp
 
 from probrec.api.fields import FitFields, sites_scorer
-from probrec.data.catalogue import item_table, key_of, read_titles, tally
 from probrec.data.columns import Column, Columns, Maybe, Recalled
+from probrec.data.io.catalogue import item_table, key_of, read_titles, tally
 from probrec.errors import InputError, check_count
-from probrec.inference.new_items import with_convolved_items, with_new_items
 from probrec.memory import refusing_out_of_memory
-from probrec.models.pfep import WEIGHTS_SITE
+from probrec.models.poisson.new_items import with_convolved_items, with_new_items
+from probrec.models.poisson.pfep import WEIGHTS_SITE
 
 
 class ReadingText(FitFields):

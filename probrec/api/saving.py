@@ -9,17 +9,17 @@ import pyarrow as pa
 from probrec.api import migrations
 from probrec.api.fields import FitFields
 from probrec.api.text_saving import describe_text, rebuild_text
-from probrec.api.training import Training
 from probrec.data.options import ReadOptions
 from probrec.data.packing import PackedLog, pack, unpack
 from probrec.data.vocabulary import Vocabulary
 from probrec.errors import InputError, note_unused
 from probrec.files import FilePath
-from probrec.inference.posterior import FAMILIES, Posterior, Structure
 from probrec.models import MODELS, ContextSplit, subclass_name
-from probrec.models.variant import WithPriors
+from probrec.models.poisson.variants import WithPriors
 from probrec.serving import storage
+from probrec.serving.posterior import FAMILIES, Posterior, Structure
 from probrec.serving.records import describe, rebuild
+from probrec.serving.training import Training
 
 
 def write_fit(fit: FitFields, path: FilePath) -> int:

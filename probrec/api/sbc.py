@@ -10,8 +10,8 @@ from scipy import stats
 
 from probrec.api.fitting import as_model, fit
 from probrec.data.interactions import Interactions
+from probrec.distributions.likelihoods import FactorLikelihood
 from probrec.errors import InputError, check_count
-from probrec.models.likelihoods import FactorLikelihood
 from probrec.sparse.counts import ModelData
 
 _DRAWS = 200

@@ -14,17 +14,17 @@ from probrec.api.folding import folder_of
 from probrec.api.migrations import was_added_in_1
 from probrec.api.newcomers import Newcomers
 from probrec.api.reading_text import ReadingText
-from probrec.data.catalogue import SideTables, merged_titles, tally
 from probrec.data.context import is_derived
 from probrec.data.feedback import capped, feedback_of_name, likings
 from probrec.data.interactions import Interactions
+from probrec.data.io.catalogue import SideTables, merged_titles, tally
+from probrec.data.io.reading import Batch
 from probrec.data.labels import merged_tables
 from probrec.data.log import Log
-from probrec.data.reading import Batch
 from probrec.errors import InputError
 from probrec.memory import refusing_out_of_memory
 from probrec.models import PLSA, ContextSplit, Model
-from probrec.sparse.similarity import as_ones
+from probrec.sparse.csr import as_ones
 
 NOTHING_NEW = "nothing new"
 _UPDATED = "updated with"

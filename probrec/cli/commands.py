@@ -14,11 +14,11 @@ import pandas as pd
 
 import probrec as pr
 from probrec.cli.demo import run_demo
-from probrec.data import files
 from probrec.data.columns import listed
 from probrec.data.interactions import Interactions
-from probrec.data.side_files import read_items
-from probrec.data.writing import check_format, write, write_csv
+from probrec.data.io import files
+from probrec.data.io.side_files import read_items
+from probrec.data.io.writing import check_format, write, write_csv
 from probrec.errors import InputError, note_unused
 from probrec.files import check_destination, locked
 
@@ -204,8 +204,8 @@ def add_items(arguments: Namespace) -> None:
 
 
 def compare(arguments: Namespace) -> None:
-    from probrec.api.comparing import picture_format
-    from probrec.api.experiments import contenders
+    from probrec.selection.compare import picture_format
+    from probrec.selection.experiments import contenders
 
     outputs = [path for path in (arguments.output, arguments.plot) if path]
     _check_outputs(outputs, [arguments.data, arguments.test, arguments.items, arguments.users])

@@ -12,7 +12,7 @@ from probrec.data.times import Times
 from probrec.errors import InputError, check_choice
 
 if TYPE_CHECKING:
-    from probrec.data.tables import Table
+    from probrec.data.io.tables import Table
 
 UNKNOWN = "unknown"
 MOST_SITUATIONS = 10_000

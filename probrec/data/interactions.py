@@ -10,16 +10,17 @@ import pandas as pd
 import scipy.sparse as sp
 from scipy.special import entr
 
-from probrec.data import catalogue, feedback
-from probrec.data.catalogue import SideTables, tally
+from probrec.data import feedback
 from probrec.data.columns import Column, Columns, listed
 from probrec.data.context import situations
 from probrec.data.feedback import FEEDBACK, LARGEST_VALUE, decide_feedback
+from probrec.data.io import catalogue
+from probrec.data.io.catalogue import SideTables, tally
+from probrec.data.io.side_tables import attach_items, attach_users
 from probrec.data.labels import Labels
 from probrec.data.log import Log
 from probrec.data.options import ReadOptions
 from probrec.data.rows import Rows
-from probrec.data.side_tables import attach_items, attach_users
 from probrec.data.vocabulary import Vocabulary, as_index
 from probrec.errors import InputError, check_choice, check_number
 

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from scipy import stats
 
 from probrec.diagnostics.predictive import Likelihood, pair_rates
-from probrec.diagnostics.rates import Rates
+from probrec.serving.uncertainty import Rates
 
 _MOST_PAIRS = 25_000_000
 _DRAWS = 24

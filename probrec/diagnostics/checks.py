@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from scipy.special import digamma, entr, softmax
 
 from probrec.diagnostics.predictive import Likelihood
-from probrec.diagnostics.rates import Rates
+from probrec.serving.uncertainty import Rates
 from probrec.sparse.compiler import jit
 from probrec.sparse.counts import SparseCounts
 from probrec.sparse.kernel import ratio_pass

@@ -9,9 +9,9 @@ import pandas as pd
 import xarray as xr
 
 from probrec.diagnostics.predictive import Likelihood, pair_rates
-from probrec.diagnostics.rates import Rates
 from probrec.errors import InputError
-from probrec.inference.posterior import Gamma, Point, Posterior, Structure
+from probrec.serving.posterior import Gamma, Point, Posterior, Structure
+from probrec.serving.uncertainty import Rates
 
 MOST_BYTES = 2 * 10**9
 _PAIR_ARRAYS = 7  # five in the tree, and two on the way

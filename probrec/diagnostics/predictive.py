@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
 
-from probrec.inference.guide import is_latent
-from probrec.inference.posterior import Posterior, Structure, weights_from
-from probrec.models.likelihoods import ARGUMENTS, LIKELIHOODS, Factorization, FactorLikelihood
+from probrec.distributions.likelihoods import ARGUMENTS, LIKELIHOODS, Factorization, FactorLikelihood
+from probrec.inference.svi.guide import is_latent
+from probrec.inference.weights import weights_from
+from probrec.serving.posterior import Posterior, Structure
 from probrec.sparse.counts import ModelData
 
 # (user factors, item factors) → the distribution of the counts

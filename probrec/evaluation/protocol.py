@@ -12,9 +12,10 @@ from probrec.data.interactions import Interactions
 from probrec.data.vocabulary import Vocabulary
 from probrec.errors import InputError
 from probrec.evaluation import metrics
-from probrec.serving.ranking import Fallback, pattern, top_lists
+from probrec.serving.ranking import Fallback, top_lists
 from probrec.serving.scorers import FactorScorer, Scorer
-from probrec.sparse.similarity import row_blocks
+from probrec.sparse.blocks import row_blocks
+from probrec.sparse.csr import pattern
 
 RARE = 5  # training users, at most
 VALIDATION_USERS = 4096

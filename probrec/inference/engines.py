@@ -5,15 +5,15 @@ from typing import Any
 
 from probrec.data.interactions import Interactions
 from probrec.errors import InputError
-from probrec.inference.als import WMFAscent
-from probrec.inference.ctmp import CTMPAscent
-from probrec.inference.gibbs import MFSampler
-from probrec.inference.hpf import HPFAscent
-from probrec.inference.lda import LDAAscent
 from probrec.inference.loop import Engine
-from probrec.inference.pfep import pfep_ascent
 from probrec.models import BPR, CTMP, HPF, LDA, MF, PFEP, PLSA, WMF, Bias, Model
-from probrec.models.variant import WithPriors
+from probrec.models.gaussian.mf_engine import MFSampler
+from probrec.models.gaussian.wmf_engine import WMFAscent
+from probrec.models.poisson.hpf_engine import HPFAscent
+from probrec.models.poisson.pfep_engine import pfep_ascent
+from probrec.models.poisson.variants import WithPriors
+from probrec.models.topics.ctmp_engine import CTMPAscent
+from probrec.models.topics.lda_engine import LDAAscent
 
 # By exact type: a subclass may declare another model, which these updates know nothing of.
 _HAND_WRITTEN: dict[type, Callable[..., Engine]] = {
@@ -31,7 +31,7 @@ def has_own_engine(model: Model) -> bool:
 
 def gaussian_engine(model: Model, data: Interactions) -> Any:
     if type(model) is BPR:
-        from probrec.inference.bpr import BPRAscent  # optax is slow to import
+        from probrec.models.gaussian.bpr_engine import BPRAscent  # optax is slow to import
 
         return BPRAscent(model, data)
     engines: dict[type, Any] = {WMF: WMFAscent, MF: MFSampler, Bias: MFSampler}
@@ -53,7 +53,7 @@ def choose_engine(
             )
         return _HAND_WRITTEN[type(model)](model, data, dropout)
 
-    from probrec.inference.guided import GuidedSVI, VariantSVI  # optax is slow to import
+    from probrec.inference.svi.guided_engine import GuidedSVI, VariantSVI  # optax is slow to import
 
     # HPF's start leaves the scale to a variant's priors, but knows nothing of text or topics.
     base = model.base if isinstance(model, WithPriors) and not isinstance(model.base, HPF) else model

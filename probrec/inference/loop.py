@@ -11,8 +11,8 @@ import numpy as np
 from tqdm import tqdm
 
 from probrec.errors import NumericalError
-from probrec.inference.posterior import Posterior, join_chains
 from probrec.memory import refusing_out_of_memory
+from probrec.serving.posterior import Posterior, join_chains
 
 MOST_STEPS = 2000
 _PATIENCE = 3

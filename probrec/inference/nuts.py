@@ -7,11 +7,11 @@ import numpy as np
 from numpyro import handlers
 from numpyro.infer import MCMC, NUTS, init_to_median
 
+from probrec.distributions.likelihoods import ARGUMENTS
 from probrec.errors import InputError
-from probrec.inference.posterior import Draws, Gamma, Point, Posterior, in_float32
-from probrec.inference.structure import Study
+from probrec.inference.svi.analysis import Study
 from probrec.memory import refusing_out_of_memory
-from probrec.models.likelihoods import ARGUMENTS
+from probrec.serving.posterior import Draws, Gamma, Point, Posterior, in_float32
 
 MOST_UNKNOWNS = 20_000
 

@@ -4,24 +4,24 @@ from dataclasses import fields
 from typing import Any
 
 from probrec.errors import check_choice
-from probrec.models.auto import Auto
-from probrec.models.autoencoder import TextAutoencoder
 from probrec.models.base import Model
-from probrec.models.bpr import BPR
-from probrec.models.context import ContextSplit
-from probrec.models.convmf import ConvMF
-from probrec.models.cotraining import CoTrain, CoTrainHybrid
-from probrec.models.ctmp import CTMP
-from probrec.models.graph import GraphItem, GraphUser, GraphWalk
-from probrec.models.hpf import HPF
-from probrec.models.lda import LDA, PLSA, NegLDA
-from probrec.models.mf import MF, Bias
-from probrec.models.neighbours import EASE, ItemKNN, UserKNN
-from probrec.models.pairs import NeuMF, ProfileDNN
-from probrec.models.pfep import PFEP
-from probrec.models.popular import Popular
-from probrec.models.skipgram import SkipGram
-from probrec.models.wmf import WMF
+from probrec.models.context.split import ContextSplit
+from probrec.models.ensembles.auto import Auto
+from probrec.models.gaussian.bpr import BPR
+from probrec.models.gaussian.mf import MF, Bias
+from probrec.models.gaussian.wmf import WMF
+from probrec.models.neighbours.cotraining import CoTrain, CoTrainHybrid
+from probrec.models.neighbours.graph import GraphItem, GraphUser, GraphWalk
+from probrec.models.neighbours.knn import EASE, ItemKNN, UserKNN
+from probrec.models.neighbours.popular import Popular
+from probrec.models.neural.autoencoder import TextAutoencoder
+from probrec.models.neural.convmf import ConvMF
+from probrec.models.neural.pairs import NeuMF, ProfileDNN
+from probrec.models.neural.skipgram import SkipGram
+from probrec.models.poisson.hpf import HPF
+from probrec.models.poisson.pfep import PFEP
+from probrec.models.topics.ctmp import CTMP
+from probrec.models.topics.lda import LDA, PLSA, NegLDA
 
 _OF_SPLIT = {"split": "by", "blend": "blend"}
 _FOR_COUNTS = HPF, PFEP, CTMP, LDA, NegLDA, PLSA

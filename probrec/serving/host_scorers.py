@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 import scipy.sparse as sp
 
-from probrec.sparse.similarity import row_blocks
+from probrec.sparse.blocks import row_blocks
 
 
 class HostScorer:

@@ -12,8 +12,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from probrec.memory import refusing_out_of_memory
 from probrec.serving.scorers import FactorScorer, Scorer
+from probrec.sparse.blocks import map_blocks, row_blocks
 from probrec.sparse.compiler import dense_jit
-from probrec.sparse.similarity import map_blocks, row_blocks, with_data
 from probrec.sparse.tiles import AXIS
 
 _GROUP = 64
@@ -182,11 +182,6 @@ def _on_device(
         finished, running = running, submit(users[start : start + chunk_size])
         yield collect(*finished)
     yield collect(*running)
-
-
-def pattern(matrix: sp.csr_array) -> sp.csr_array:
-    """True wherever the matrix stores an entry, a zero too."""
-    return with_data(matrix, np.ones(matrix.nnz, bool))
 
 
 def _round_up(count: int) -> int:

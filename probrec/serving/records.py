@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from probrec.models.neighbours.scorers import GraphScorer, NeighbourScorer, WalkScorer
+from probrec.models.neural.scorers import PairScorer
 from probrec.serving.host_scorers import ProductScorer, StackScorer, TableScorer
-from probrec.serving.neighbour_scorers import GraphScorer, NeighbourScorer, WalkScorer
-from probrec.serving.network_scorers import PairScorer
 from probrec.serving.scorers import FactorScorer, RatingScorer
 from probrec.serving.situations import Situations, SplitModel
 from probrec.serving.storage import Arrays

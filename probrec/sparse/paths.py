@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from probrec.sparse.similarity import map_blocks, row_blocks
+from probrec.sparse.blocks import map_blocks, row_blocks
 
 LONGEST = 21
 

@@ -1,63 +1,21 @@
 """Similarities between the rows of a sparse matrix, a block of rows at a time."""
 
-import os
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
+from probrec.sparse.blocks import cost_blocks, map_blocks, row_blocks
+from probrec.sparse.csr import as_ones, entry_rows, row_means, with_data
+
 SIMILARITIES = ("cosine", "pearson", "adjusted-cosine")
-_ENTRIES_A_BLOCK = 1 << 21
-_MOST_THREADS = 8
-
-
-def with_data(matrix: sp.csr_array, data: np.ndarray) -> sp.csr_array:
-    return sp.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
-
-
-def as_ones(matrix: sp.csr_array) -> sp.csr_array:
-    return with_data(matrix, np.ones(matrix.nnz, np.float32))
-
-
-def entry_rows(matrix: sp.csr_array) -> np.ndarray:
-    return np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
-
-
-def row_means(matrix: sp.csr_array) -> np.ndarray:
-    """Of the stored entries. A row with none has the mean of all."""
-    sizes = np.diff(matrix.indptr)
-    return np.where(
-        sizes, matrix.sum(axis=1, dtype=float) / np.maximum(sizes, 1), matrix.data.mean(dtype=float)
-    ).astype(np.float32)
-
-
-def row_blocks(rows: np.ndarray, width: int, entries: int = _ENTRIES_A_BLOCK) -> list[np.ndarray]:
-    size = max(1, entries // width)
-    return np.split(rows, range(size, len(rows), size))
-
-
-def cost_blocks(costs: np.ndarray, entries: int = _ENTRIES_A_BLOCK) -> list[np.ndarray]:
-    """Runs of positions whose costs add up to about `entries`."""
-    return np.split(
-        np.arange(len(costs)), np.flatnonzero(np.diff(np.cumsum(costs, dtype=float) // entries)) + 1
-    )
 
 
 def overlap_blocks(matrix: sp.csr_array) -> list[np.ndarray]:
     """For a sparse product with the transpose, whose size follows the rows that overlap."""
     ones = as_ones(matrix)
     return cost_blocks(np.minimum(ones @ ones.sum(axis=0), matrix.shape[0]))
-
-
-def map_blocks(function: Callable[[Any], Any], blocks: Iterable[Any]) -> list[Any]:
-    """On several cores, as SciPy's products and NumPy's sorts let other threads run."""
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
-    try:
-        return list(pool.map(function, blocks))
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def nearest(

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from probrec.data.catalogue import tally
 from probrec.data.interactions import Interactions
+from probrec.data.io.catalogue import tally
 from probrec.errors import InputError
 from probrec.sparse.counts import SparseCounts, TextData
 from probrec.text.encoders import encode, in_place_of, open_encoder

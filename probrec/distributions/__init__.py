@@ -1,0 +1,1 @@
+"""The factorization likelihoods and the dropout handler, for use in any NumPyro model."""

@@ -1,0 +1,80 @@
+"""SVI with a user's own guide, in gradient steps alone."""
+
+import inspect
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from numpyro import handlers
+from numpyro.infer import SVI
+
+from probrec.distributions.dropout import dropout as with_dropout
+from probrec.inference.loop import repeat
+from probrec.inference.svi.elbo import ClosedFormELBO, Values
+from probrec.inference.svi.engine import State, VariantSVI, default_optimizer, holding
+from probrec.inference.svi.summary import Summary
+from probrec.serving.posterior import Posterior
+from probrec.sparse.compiler import jit
+from probrec.sparse.counts import ModelData
+
+_IMITATING_STEPS = 200
+
+
+class GuidedSVI:
+    """`usual` is the engine with our own guide. The user's guide first learns to imitate its start."""
+
+    window = 20
+
+    def __init__(self, usual: VariantSVI, guide: Any, optimizer: Any = None) -> None:
+        self._usual, self.study, self.structure = usual, usual.study, usual.structure
+        self.updates = dict.fromkeys(usual.updates, "gradient") | dict.fromkeys(usual.held_weights, "no")
+        self.objective_size = usual.objective_size
+        self.guide: Any = guide
+        if inspect.isclass(guide):
+            self.guide = self.guide(self.study.model)
+        handlers.seed(self.guide, 0)(self.study.data)  # an autoguide keeps what it sees first, so no tracers
+        optimizer = optimizer or default_optimizer(self.study)
+        self._svi = SVI(self._model, self._guide, optimizer, ClosedFormELBO())
+        self._imitate, self._summary = jax.jit(self._imitating_state), Summary(self.study, self.guide)
+        self._advance = jit(lambda state, steps, data: repeat(lambda s: self._step(s, data), state, steps))
+
+    def _model(self, data: ModelData, salt: jax.Array, held: Values) -> None:
+        model, rate = holding(self.study.model, held), self._usual.dropout
+        (with_dropout(model, rate=rate, salt=salt) if rate else model)(data)
+
+    def _guide(self, data: ModelData, *_: Any) -> None:
+        self.guide(data)
+
+    def init(self, rng: np.random.Generator) -> State:
+        start, _ = self._usual.advance(self._usual.init(rng), 2)  # the sites beside the factors settle
+        return self._imitate(self._usual.params(start), start.salt, self.study.data)
+
+    def _imitating_state(self, start: Values, salt: jax.Array, data: ModelData) -> State:
+        def target(data: ModelData, _: Any) -> None:
+            holding(self.study.guide, start)(data)
+
+        schedule = optax.cosine_decay_schedule(0.3, _IMITATING_STEPS)
+        svi, key = (
+            SVI(target, self._guide, optax.adam(schedule, b2=0.9), ClosedFormELBO()),
+            jax.random.key(salt),
+        )
+        state = jax.lax.fori_loop(
+            0, _IMITATING_STEPS, lambda _, state: svi.update(state, data, salt)[0], svi.init(key, data, salt)
+        )
+        params = svi.get_params(state) | {name: start[name] for name in self.study.weights}
+        held = {name: params.pop(name) for name in self._usual.held_weights}
+        return State(held, self._svi.init(key, data, salt, held, init_params=params), jnp.int32(0), salt)
+
+    def advance(self, state: State, steps: int) -> tuple[State, jax.Array]:
+        return self._advance(state, steps, self.study.data)
+
+    def _step(self, state: State, data: ModelData) -> tuple[State, jax.Array]:
+        svi, loss = self._svi.update(
+            state.svi, data, state.salt + state.steps.astype(jnp.uint32), state.conjugate
+        )
+        return state._replace(svi=svi, steps=state.steps + 1), -loss
+
+    def posterior(self, state: State) -> Posterior:
+        return self._summary.posterior(state.conjugate | self._svi.get_params(state.svi), state.salt)

@@ -1,0 +1,1 @@
+"""Making any model aware of context, by splitting its items or users."""

@@ -1,0 +1,145 @@
+"""`auto`: tune the models that suit the data, stack them, and refit, all within a budget."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from probrec.api.fitters import Run, wrap
+from probrec.api.result import Fit
+from probrec.data.interactions import Interactions
+from probrec.errors import InputError
+from probrec.evaluation.protocol import HeldOut, validation_score
+from probrec.models import Auto, make_model
+from probrec.models.ensembles import stacking
+from probrec.models.neighbours.ease_engine import rough_seconds
+from probrec.selection.tune import Search, validation_parts
+from probrec.serving.host_scorers import StackScorer
+from probrec.serving.training import Training
+
+# The likeliest winners come first, as a short budget never reaches the rest.
+_FOR_LISTS = ("wmf", "ease", "popular", "item-knn", "user-knn", "hpf", "bpr")
+_FOR_RATINGS = ("mf", "bias", "item-knn")
+_MOST_TRIALS = 20
+_MOST_ROUNDS, _PAIRS_FOR_ONE_ROUND = 6, 400_000
+_RATINGS_SHARE = 0.3  # of the budget
+_CHAINED = ("hpf", "pfep", "ctmp", "lda", "neglda", "plsa")
+_FIRST_FIT = 5  # a model's first fit, with its refit, may take so many times the first model's
+_NEXT_FIT = 3  # and a later one, so many times its own longest
+_REFIT_COST = 1.3  # as a multiple of a fit without the validation part
+
+
+def fit_auto(model: Auto, data: Interactions, run: Run) -> Fit:
+    run.refuse("auto", "method", "chains", "steps", "dropout", "validation", "checkpoint")
+    start = time.perf_counter()
+    names = model.members.replace(",", " ").split() if isinstance(model.members, str) else model.members
+    if names and "auto" in names:
+        raise InputError("auto cannot be its own member.")
+    for_lists = [make_model(name, {}) for name in names or [*_FOR_LISTS, *["pfep"] * _has_text(data)]]
+    for_ratings = [m for m in for_lists if m.predicts_ratings]
+    for_ratings = for_ratings if names else [make_model(name, {}) for name in _FOR_RATINGS]
+    predictors: list[Any] = []
+    shares: list[float] = []
+    notes = []
+    if for_ratings and data.feedback == "ratings" and np.ptp(data.values):
+        predictors, shares, note = _stack(for_ratings, data, True, start + _RATINGS_SHARE * model.budget, run)
+        notes.append(f"ratings from {note}")
+    for_lists = [m for m in for_lists if not m.predicts_ratings]
+    if not for_lists:
+        raise InputError("auto needs a member that makes lists, such as ease or wmf.")
+    members, weights, note = _stack(for_lists, data.likings().binary(), False, start + model.budget, run)
+    training = Training(model.name, model.settings(), "stack", run.seed, notes=[f"lists from {note}", *notes])
+    return wrap(model, data, StackScorer(members, weights, predictors, shares), {}, training)
+
+
+def _has_text(data: Interactions) -> bool:
+    return data.titles is not None and bool((data.titles != "").any())
+
+
+def _stack(
+    models: Sequence[Any], data: Interactions, of_ratings: bool, deadline: float, run: Run
+) -> tuple[list[Any], list[float], str]:
+    """The refitted scorers, their weights, and what was chosen in words."""
+    searches, left_out = _search(models, data, of_ratings, deadline, run)
+    searches.sort(key=lambda search: -search.best_score)
+    scorers, held_out = [search.best.scorer for search in searches], searches[0].held_out
+    rounds = [(scorers, held_out)]
+    for number in range(1, _rounds(data)):
+        if time.perf_counter() + 2 * _closing_seconds(searches) < deadline:
+            train, validation = validation_parts(data, run.seed + number)
+            others = HeldOut.align(validation, train.users, train.items, train.matrix)
+            rounds.append(([search.refit(train).scorer for search in searches], others))
+    weights = (stacking.rating_weights if of_ratings else stacking.ranking_weights)(rounds)
+    chosen = [search for search, weight in zip(searches, weights, strict=True) if weight]
+    weights = weights[weights != 0].tolist()
+    scorers = [search.best.scorer for search in chosen]
+    score = validation_score(StackScorer(scorers, weights, scorers, weights), held_out, of_ratings)
+
+    recipe = " + ".join(
+        f"{weight:.2f} × {_label(search)}" for search, weight in zip(chosen, weights, strict=True)
+    )
+    metric = "RMSE" if of_ratings else "nDCG@10"
+    alone = f"{searches[0].model.name} alone {abs(searches[0].best_score):.4f}"
+    note = f"{recipe.replace('+ -', '− ')} (validation {metric} {abs(score):.4f}, {alone}{''.join(left_out)})"
+    return [search.refit(data).scorer for search in chosen], weights, note
+
+
+def _search(
+    models: Sequence[Any], data: Interactions, of_ratings: bool, deadline: float, run: Run
+) -> tuple[list[Search], list[str]]:
+    """Each model's defaults, and then more trials, with time shared out in favour of the leaders."""
+    searches: list[Search] = []
+    parts, left_out = validation_parts(data, run.seed), []
+
+    def has_time(seconds: float) -> bool:
+        return time.perf_counter() + seconds + rounds * _closing_seconds(searches) < deadline
+
+    def turn(search: Search) -> float:
+        return search.spent * (1 + sum(other.best_score > search.best_score for other in searches))
+
+    rounds = 1
+    with tqdm(desc="auto", unit="trial", leave=False, disable=not run.progress) as bar:
+        for model in models:
+            slow = (1 + _REFIT_COST) * rough_seconds(model, data.matrix)
+            if searches and not has_time(slow + _FIRST_FIT * searches[0].rows[0]["seconds"]):
+                left_out.append(f"; no time for {model.name}")
+                continue
+            options = {"seed": run.seed} | ({"chains": 2} if model.name in _CHAINED else {})
+            search = Search(model, parts, of_ratings, model.space, **options)
+            try:
+                search.try_next()
+                searches.append(search)
+            except InputError as error:
+                if len(models) == 1:
+                    raise
+                left_out.append(f"; {model.name} left out: {error}")
+            bar.update()
+        if not searches:
+            raise InputError(f"No member can be fitted{''.join(left_out)}")
+        rounds = _rounds(data)
+        while open_ := [
+            s for s in searches if s.space and len(s.rows) < _MOST_TRIALS and has_time(_NEXT_FIT * s.longest)
+        ]:
+            min(open_, key=turn).try_next()
+            bar.update()
+    return searches, left_out
+
+
+def _rounds(data: Interactions) -> int:
+    """One validation part of small data is too noisy to learn weights from."""
+    return int(np.clip(_PAIRS_FOR_ONE_ROUND // data.matrix.nnz, 1, _MOST_ROUNDS))
+
+
+def _closing_seconds(searches: Sequence[Search]) -> float:
+    """To fit each member once more, and score it twice."""
+    return sum(_REFIT_COST * s.best_seconds + 2 * s.scoring_seconds for s in searches)
+
+
+def _label(search: Search) -> str:
+    settings = search.best.training.settings
+    shown = (
+        f"{name}={settings[name]:.3g}" for name in search.space if isinstance(settings[name], int | float)
+    )
+    return " ".join([search.model.name, *shown])

@@ -1,0 +1,1 @@
+"""Factors with Normal priors: WMF, BPR, MF and the bias model."""

@@ -1,0 +1,1 @@
+"""Models computed from similarities: EASE, kNN, graphs, co-training and popularity."""

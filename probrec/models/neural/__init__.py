@@ -1,0 +1,1 @@
+"""Networks: the text autoencoder, ProfileDNN, NeuMF, ConvMF and skip-gram."""

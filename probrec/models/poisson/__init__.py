@@ -1,0 +1,1 @@
+"""Poisson factorization of counts: HPF, PFEP and variants."""

@@ -1,0 +1,1 @@
+"""Topic models: LDA, pLSA, negLDA and CTMP."""

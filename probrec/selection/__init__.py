@@ -1,0 +1,1 @@
+"""Choosing among models: `compare`, `tune` and experiment files."""
