@@ -31,7 +31,7 @@ from probrec.models.topics.negatives import negative_documents
 from probrec.serving.posterior import Posterior
 from probrec.serving.scorers import FactorScorer
 from probrec.serving.training import Training
-from probrec.sparse.processes import SpreadMatrix
+from probrec.sparse.processes import ShardedMatrix
 
 _MOST_DEFAULT_CHAINS = 8
 _DEFAULT_WORK = 8_000_000
@@ -182,7 +182,7 @@ def wrap(model: Model, data: Interactions, scorer: Any, posterior: Posterior, tr
 
 
 def whole_matrix(data: Interactions) -> sp.csr_array:
-    return data.matrix.whole() if isinstance(data.matrix, SpreadMatrix) else data.matrix
+    return data.matrix.whole() if isinstance(data.matrix, ShardedMatrix) else data.matrix
 
 
 def iterate(

@@ -24,7 +24,7 @@ from probrec.models import BPR, MF, WMF, Auto, Bias, ContextSplit, Model, NegLDA
 from probrec.models.context.parts import fit_in_context
 from probrec.models.neural.base import Neural
 from probrec.models.poisson.variants import Variant
-from probrec.sparse.processes import from_all
+from probrec.sparse.processes import all_gather
 
 _TOLERANCE = 3e-4
 
@@ -164,7 +164,7 @@ def _suited(model: Model, data: Interactions) -> tuple[Interactions, list[str]]:
 def _cap(model: Model, data: Interactions, bulk: float | None) -> float:
     if data.feedback == "ratings":
         return math.inf
-    limit = float(from_all(float(bulk or data.bulk_limit)).max())
+    limit = float(all_gather(float(bulk or data.bulk_limit)).max())
     is_kept = bulk is None and data.describe_cap(limit) and model.keeps_counts(data)
     return math.inf if is_kept else limit
 

@@ -18,9 +18,9 @@ class dropout(Messenger):
 
     def __init__(self, fn: Callable[..., Any] | None = None, *, rate: float, salt: jax.Array | int) -> None:
         super().__init__(fn)
-        self.rate, self.salt = rate, salt
+        self.rate, self.mask_seed = rate, salt
 
     def process_message(self, message: dict[str, Any]) -> None:
         is_counts = message["type"] == "sample" and isinstance(message["value"], SparseCounts)
         if is_counts and message["infer"].get("dropout", True):
-            message["value"] = message["value"].thinned(self.rate, self.salt)
+            message["value"] = message["value"].thinned(self.rate, self.mask_seed)

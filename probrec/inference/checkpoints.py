@@ -17,7 +17,7 @@ from probrec.errors import InputError
 from probrec.files import FilePath
 from probrec.inference.loop import Progress
 from probrec.serving import storage
-from probrec.sparse.processes import from_all
+from probrec.sparse.processes import all_gather
 
 _WORK_A_SAVE = 10  # so saving takes at most a tenth of the time
 
@@ -28,18 +28,18 @@ class Checkpoints:
     def __init__(self, folder: FilePath, identity: Any, *datasets: Interactions | None) -> None:
         digest = hashlib.sha256(re.sub(r" at 0x\w+", "", repr(identity)).encode())
         for matrix in (data.matrix for data in datasets if data is not None):
-            own = getattr(matrix, "own", matrix)
+            own = getattr(matrix, "local", matrix)
             checksums = [
                 zlib.crc32(np.ascontiguousarray(x).data) for x in (own.indptr, own.indices, own.data)
             ]
-            digest.update(from_all([*own.shape, *checksums]).tobytes())
+            digest.update(all_gather([*own.shape, *checksums]).tobytes())
         Path(folder).mkdir(parents=True, exist_ok=True)
         self._stem, self._due, self._first_elbo = Path(folder, digest.hexdigest()[:20]), 0.0, 0.0
 
     def resume(self, chain: int, start: Progress, first_elbo: float) -> Progress:
         """The first ELBO tells apart what settings cannot: a function that was edited, or other text."""
         self._first_elbo = first_elbo
-        if np.ptp(from_all(int(self._path(chain).exists()))):
+        if np.ptp(all_gather(int(self._path(chain).exists()))):
             raise InputError("The folder of checkpoints must be one that all the processes share.")
         if not self._path(chain).exists():
             return start

@@ -13,7 +13,7 @@ from probrec.distributed import own_users
 from probrec.errors import InputError
 from probrec.sparse.counts import SparseCounts
 from probrec.sparse.placement import Placement, mesh_of
-from probrec.sparse.processes import SpreadMatrix, from_all
+from probrec.sparse.processes import ShardedMatrix, all_gather
 
 _BYTES_A_PAIR = 22  # in the tiles of both sides
 
@@ -27,24 +27,24 @@ class Spread(Interactions):
     @cached_property
     def matrix(self) -> Any:  # type: ignore[override]
         own = self.merged()
-        return own if jax.process_count() == 1 else SpreadMatrix(own)
+        return own if jax.process_count() == 1 else ShardedMatrix(own)
 
     @property
     def _own(self) -> Any:
-        return getattr(self.matrix, "own", self.matrix)
+        return getattr(self.matrix, "local", self.matrix)
 
     @cached_property
     def total(self) -> float:
-        return float(from_all(self._own.data.sum(dtype=np.float64)).sum())
+        return float(all_gather(self._own.data.sum(dtype=np.float64)).sum())
 
     @property
     def item_users(self) -> np.ndarray:
-        return from_all(np.bincount(self._own.indices, minlength=self.n_items)).sum(0)
+        return all_gather(np.bincount(self._own.indices, minlength=self.n_items)).sum(0)
 
     @cached_property
     def counts(self) -> SparseCounts:
         with jax.ensure_compile_time_eval():
-            sums = [from_all(x).sum(0) for x in SparseCounts.sums_of(self._own)]
+            sums = [all_gather(x).sum(0) for x in SparseCounts.sums_of(self._own)]
             parts = *self.placement.tile(self._own, self.matrix.nnz), *jax.device_put(sums)
             return SparseCounts(*parts, shape=self.matrix.shape)  # type: ignore[misc]
 
@@ -57,7 +57,9 @@ def placement_for(data: Interactions, devices: Any, stream: bool | None) -> Plac
     mesh = mesh_of("all" if is_joined else devices or 1, jax.devices())
     if stream is None:
         room = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", np.inf)
-        stream = bool(from_all(2 * _BYTES_A_PAIR * data.matrix.nnz > room * (mesh.size if mesh else 1)).any())
+        stream = bool(
+            all_gather(2 * _BYTES_A_PAIR * data.matrix.nnz > room * (mesh.size if mesh else 1)).any()
+        )
     return Placement(mesh, stream)
 
 
@@ -66,7 +68,7 @@ def spread(data: Interactions, placement: Placement) -> Interactions:
         return data
     if jax.process_count() > 1:
         ids = repr((data.users.ids.tolist(), data.items.ids.tolist())).encode()
-        if np.ptp(from_all(zlib.crc32(ids))):
+        if np.ptp(all_gather(zlib.crc32(ids))):
             raise InputError(
                 "The processes have different ids. Give each the same users and items, in one order."
             )

@@ -20,12 +20,14 @@ WARM_UP_SWEEPS = 30
 class Masking:
     """One sweep's dropout. A `rate` of None compiles to nothing."""
 
-    def __init__(self, rate: Any, sweeps: jax.Array, salt: jax.Array) -> None:
+    def __init__(self, rate: Any, sweeps: jax.Array, mask_seed: jax.Array) -> None:
         self._sweeps = sweeps
         self.by_user: EntryScale | None = None
         self.by_item: EntryScale | None = None
         if rate is not None:
-            scale = partial(dropout_scale, rate=rate * (sweeps >= 0), salt=salt + sweeps.astype(jnp.uint32))
+            scale = partial(
+                dropout_scale, rate=rate * (sweeps >= 0), mask_seed=mask_seed + sweeps.astype(jnp.uint32)
+            )
             self.by_user, self.by_item = scale, lambda items, users: scale(users, items)
 
     def step(self, old: Any, best: Any) -> Any:

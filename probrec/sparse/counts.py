@@ -24,7 +24,7 @@ class SparseCounts:
     item_totals: jax.Array
     log_factorials: jax.Array  # Σ_i log r_ui! for each user
     shape: tuple[int, int] = field(metadata={"static": True})
-    dropout: tuple[jax.Array, jax.Array] | None = None  # rate and salt
+    dropout: tuple[jax.Array, jax.Array] | None = None  # rate and mask_seed
 
     @classmethod
     def from_scipy(cls, matrix: sp.sparray) -> "SparseCounts":
@@ -50,9 +50,9 @@ class SparseCounts:
         """NumPyro asks this of every value."""
         return len(self.shape)
 
-    def thinned(self, rate: float, salt: jax.Array | int) -> "SparseCounts":
+    def thinned(self, rate: float, mask_seed: jax.Array | int) -> "SparseCounts":
         """Under dropout, which weighs what each non-zero adds to the likelihood of a zero."""
-        return replace(self, dropout=(jnp.asarray(rate), jnp.asarray(salt, jnp.uint32)))
+        return replace(self, dropout=(jnp.asarray(rate), jnp.asarray(mask_seed, jnp.uint32)))
 
     def kept(self, users: jax.Array, items: jax.Array) -> Any:
         """Those weights."""
@@ -103,13 +103,13 @@ class ModelData:
         return np.arange(self.n_users) if self.batch_rows is None else self.batch_rows
 
 
-def dropout_scale(users: jax.Array, items: jax.Array, rate: jax.Array, salt: jax.Array) -> jax.Array:
+def dropout_scale(users: jax.Array, items: jax.Array, rate: jax.Array, mask_seed: jax.Array) -> jax.Array:
     """0 for a share `rate` of the pairs, and 1 / (1 − rate) for the rest.
 
-    A hash of (user, item, salt) decides, so both tilings agree and no mask is stored.
+    A hash of (user, item, mask_seed) decides, so both tilings agree and no mask is stored.
     """
     bits = _scramble(
-        _scramble(users.astype(jnp.uint32) ^ _scramble(jnp.asarray(salt))) + items.astype(jnp.uint32)
+        _scramble(users.astype(jnp.uint32) ^ _scramble(jnp.asarray(mask_seed))) + items.astype(jnp.uint32)
     )
     return ((bits >> 8) >= rate * 2**24) / (1 - rate)
 

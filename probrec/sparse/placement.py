@@ -12,7 +12,7 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as Spec
 
 from probrec.errors import InputError
-from probrec.sparse.processes import from_all
+from probrec.sparse.processes import all_gather
 from probrec.sparse.tiles import AXIS, Tiles, tile_width
 
 _on_host: WeakValueDictionary[int, Any] = WeakValueDictionary()
@@ -85,7 +85,7 @@ class Placement:
         return self._placed(sides[0], ranges, True), self._placed(sides[1], ranges, False)
 
     def _placed(self, parts: list[Tiles], ranges: dict[Any, range], by_user: bool) -> Any:
-        shape = tuple(np.max(from_all(np.max([part.shape for part in parts], axis=0)), axis=0).tolist())
+        shape = tuple(np.max(all_gather(np.max([part.shape for part in parts], axis=0)), axis=0).tolist())
         for at, users in enumerate(ranges.values()):
             part = parts[at] = parts[at].padded(shape)
             indices = part.rows if by_user else part.columns

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 
-def from_all(array: Any) -> np.ndarray:
+def all_gather(array: Any) -> np.ndarray:
     """Processes × the array. It travels as bytes, which keeps 64-bit numbers whole."""
     array = np.asarray(array)
     if jax.process_count() == 1:
@@ -24,42 +24,44 @@ def from_all(array: Any) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class SpreadMatrix:
+class ShardedMatrix:
     """`own` has the whole shape, and this process's entries. Every process must make each call."""
 
-    own: Any
+    local: Any
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.own.shape
+        return self.local.shape
 
     @cached_property
     def nnz(self) -> int:
-        return int(from_all(self.own.nnz).sum())
+        return int(all_gather(self.local.nnz).sum())
 
     @property
-    def T(self) -> "SpreadMatrix":
-        return SpreadMatrix(self.own.T)
+    def T(self) -> "ShardedMatrix":
+        return ShardedMatrix(self.local.T)
 
     def sum(self, axis: int) -> np.ndarray:
-        return from_all(self.own.sum(axis=axis)).sum(0)
+        return all_gather(self.local.sum(axis=axis)).sum(0)
 
     def __matmul__(self, dense: np.ndarray) -> np.ndarray:
-        return from_all(self.own @ dense).sum(0)
+        return all_gather(self.local @ dense).sum(0)
 
     def __getitem__(self, rows: np.ndarray) -> sp.csr_array:
-        return sp.csr_array(from_all(self.own[rows].toarray()).sum(0))
+        return sp.csr_array(all_gather(self.local[rows].toarray()).sum(0))
 
     def whole(self) -> sp.csr_array:
         """The processes' rows follow one another."""
-        sizes, lengths = from_all(self.own.nnz), from_all(np.diff(self.own.indptr)).sum(0)
+        sizes, lengths = all_gather(self.local.nnz), all_gather(np.diff(self.local.indptr)).sum(0)
         data, indices = (
             np.concatenate(
                 [
                     part[:size]
-                    for part, size in zip(from_all(np.pad(x, (0, sizes.max() - len(x)))), sizes, strict=True)
+                    for part, size in zip(
+                        all_gather(np.pad(x, (0, sizes.max() - len(x)))), sizes, strict=True
+                    )
                 ]
             )
-            for x in (self.own.data, self.own.indices.astype(np.int32))
+            for x in (self.local.data, self.local.indices.astype(np.int32))
         )
         return sp.csr_array((data, indices, np.append(0, np.cumsum(lengths))), self.shape)

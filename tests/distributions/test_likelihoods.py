@@ -77,7 +77,9 @@ def test_the_bound_lies_just_under_the_expectation(small, case):
 @pytest.mark.parametrize("case", CASES)
 def test_dropout_leaves_the_density_right_on_average(small, case):
     likelihood = CASES[case][0](*factors((30, 40)), 0.4)
-    thinned = jax.jit(jax.vmap(lambda salt: likelihood.log_prob(small.counts.thinned(0.3, salt)).sum()))
+    thinned = jax.jit(
+        jax.vmap(lambda mask_seed: likelihood.log_prob(small.counts.thinned(0.3, mask_seed)).sum())
+    )
     values = np.asarray(thinned(jnp.arange(500)), float)
     assert values.std() > 1
     assert values.mean() == pytest.approx(

@@ -106,7 +106,9 @@ def test_a_misplaced_likelihood_is_right_or_refused(small):
 
 def test_dropout_keeps_its_share_afresh_each_time():
     users, items = np.ogrid[:300, :300]
-    first, second = (np.asarray(dropout_scale(users, items, 0.3, jnp.uint32(salt))) for salt in (1, 2))
+    first, second = (
+        np.asarray(dropout_scale(users, items, 0.3, jnp.uint32(mask_seed))) for mask_seed in (1, 2)
+    )
     assert first.mean() == pytest.approx(1, abs=0.01)
     assert ((first == 0) & (second == 0)).mean() == pytest.approx(0.09, abs=0.005)
     assert (first == 0).mean(1).std() == pytest.approx(np.sqrt(0.21 / 300), rel=0.15)

@@ -38,7 +38,7 @@ class State(NamedTuple):
     conjugate: Values  # the parameters that take natural-gradient or least-squares steps
     svi: Any  # NumPyro's state for all the others, if there are any
     steps: Any
-    salt: Any
+    mask_seed: Any
 
 
 def default_optimizer(study: Study, batches: int = 1) -> optax.GradientTransformation:
@@ -98,11 +98,11 @@ class VariantSVI:
         self._advance = jit(lambda state, steps, *data: repeat(partial(self._epoch, *data), state, steps))
         self._summary = Summary(study, study.guide)
 
-    def _model(self, data: ModelData, conjugate: Values, salt: jax.Array, weights: Any) -> None:
+    def _model(self, data: ModelData, conjugate: Values, mask_seed: jax.Array, weights: Any) -> None:
         model = holding(self._scaled(self.study.model, weights), conjugate)
-        (with_dropout(model, rate=self.dropout, salt=salt) if self.dropout else model)(data)
+        (with_dropout(model, rate=self.dropout, salt=mask_seed) if self.dropout else model)(data)
 
-    def _guide(self, data: ModelData, conjugate: Values, salt: jax.Array, weights: Any) -> None:
+    def _guide(self, data: ModelData, conjugate: Values, mask_seed: jax.Array, weights: Any) -> None:
         guide = self.study.guide if weights is None or not self.minibatches else self.minibatches.guide
         holding(self._scaled(guide, weights), conjugate)(data)
 
@@ -115,7 +115,7 @@ class VariantSVI:
     def init(self, rng: np.random.Generator) -> State:
         """HPF's start leaves open how scale is shared between users and items, so the priors decide."""
         warmed_up = self._start.init(rng)
-        start, seed = self._start.posterior(warmed_up), int(warmed_up.salt)
+        start, seed = self._start.posterior(warmed_up), int(warmed_up.mask_seed)
         if self._is_own_start:
             weights = {name: weights_from(start, name, tree) for name, tree in self.study.weights.items()}
             return self._state_from(start, weights, seed)
@@ -141,11 +141,11 @@ class VariantSVI:
                 params |= {parameter(name, role): x.astype(dtype) for role, x in _roles(site, q).items()}
         held = [parameter(name, role) for name in self.study.conjugate for role in ("concentration", "mean")]
         held += self.held_weights
-        conjugate, salt, svi = {name: params.pop(name) for name in held}, np.uint32(seed), None
+        conjugate, mask_seed, svi = {name: params.pop(name) for name in held}, np.uint32(seed), None
         if self._has_gradients:
             key = np.array([0, seed], np.uint32)
-            svi = self._init_svi(key, self.study.data, conjugate, salt, None, init_params=params)
-        return jax.device_put(State(conjugate, svi, np.int32(0), salt))
+            svi = self._init_svi(key, self.study.data, conjugate, mask_seed, None, init_params=params)
+        return jax.device_put(State(conjugate, svi, np.int32(0), mask_seed))
 
     def advance(self, state: State, steps: int) -> tuple[State, jax.Array]:
         state, elbos = self._advance(
@@ -164,14 +164,14 @@ class VariantSVI:
         return self.minibatches.epoch(on_batch, state, batches)
 
     def _step(self, state: State, data: ModelData, weights: Any) -> tuple[State, jax.Array]:
-        salt = state.salt + state.steps.astype(jnp.uint32)
+        mask_seed = state.mask_seed + state.steps.astype(jnp.uint32)
         conjugate, svi = dict(state.conjugate), state.svi
         if self._has_gradients:
-            svi, loss = self._svi.update(svi, data, conjugate, salt, weights)
+            svi, loss = self._svi.update(svi, data, conjugate, mask_seed, weights)
         model, guide = (
-            partial(fn, data, state.conjugate, salt, weights) for fn in (self._model, self._guide)
+            partial(fn, data, state.conjugate, mask_seed, weights) for fn in (self._model, self._guide)
         )
-        objective = Objective(jax.random.key(salt), self.params(state._replace(svi=svi)), model, guide)
+        objective = Objective(jax.random.key(mask_seed), self.params(state._replace(svi=svi)), model, guide)
         elbo = -loss if self._has_gradients else objective.elbo()
 
         # Noisy targets are averaged, though not so slowly that they lose touch with the gradient steps.
@@ -196,10 +196,10 @@ class VariantSVI:
             moments[name] = Moments.of(dist.Gamma(concentration, rate, validate_args=False))
             conjugate[parameter(name, "concentration")] = concentration
             conjugate[parameter(name, "mean")] = moments[name].mean
-        return State(conjugate, svi, state.steps + 1, state.salt), elbo
+        return State(conjugate, svi, state.steps + 1, state.mask_seed), elbo
 
     def posterior(self, state: State) -> Posterior:
-        return self._summary.posterior(self.params(state), state.salt)
+        return self._summary.posterior(self.params(state), state.mask_seed)
 
 
 def _roles(site: Site, q: Any) -> dict[str, np.ndarray]:

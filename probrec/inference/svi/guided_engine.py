@@ -40,41 +40,46 @@ class GuidedSVI:
         self._imitate, self._summary = jax.jit(self._imitating_state), Summary(self.study, self.guide)
         self._advance = jit(lambda state, steps, data: repeat(lambda s: self._step(s, data), state, steps))
 
-    def _model(self, data: ModelData, salt: jax.Array, held: Values) -> None:
+    def _model(self, data: ModelData, mask_seed: jax.Array, held: Values) -> None:
         model, rate = holding(self.study.model, held), self._usual.dropout
-        (with_dropout(model, rate=rate, salt=salt) if rate else model)(data)
+        (with_dropout(model, rate=rate, salt=mask_seed) if rate else model)(data)
 
     def _guide(self, data: ModelData, *_: Any) -> None:
         self.guide(data)
 
     def init(self, rng: np.random.Generator) -> State:
         start, _ = self._usual.advance(self._usual.init(rng), 2)  # the sites beside the factors settle
-        return self._imitate(self._usual.params(start), start.salt, self.study.data)
+        return self._imitate(self._usual.params(start), start.mask_seed, self.study.data)
 
-    def _imitating_state(self, start: Values, salt: jax.Array, data: ModelData) -> State:
+    def _imitating_state(self, start: Values, mask_seed: jax.Array, data: ModelData) -> State:
         def target(data: ModelData, _: Any) -> None:
             holding(self.study.guide, start)(data)
 
         schedule = optax.cosine_decay_schedule(0.3, _IMITATING_STEPS)
         svi, key = (
             SVI(target, self._guide, optax.adam(schedule, b2=0.9), ClosedFormELBO()),
-            jax.random.key(salt),
+            jax.random.key(mask_seed),
         )
         state = jax.lax.fori_loop(
-            0, _IMITATING_STEPS, lambda _, state: svi.update(state, data, salt)[0], svi.init(key, data, salt)
+            0,
+            _IMITATING_STEPS,
+            lambda _, state: svi.update(state, data, mask_seed)[0],
+            svi.init(key, data, mask_seed),
         )
         params = svi.get_params(state) | {name: start[name] for name in self.study.weights}
         held = {name: params.pop(name) for name in self._usual.held_weights}
-        return State(held, self._svi.init(key, data, salt, held, init_params=params), jnp.int32(0), salt)
+        return State(
+            held, self._svi.init(key, data, mask_seed, held, init_params=params), jnp.int32(0), mask_seed
+        )
 
     def advance(self, state: State, steps: int) -> tuple[State, jax.Array]:
         return self._advance(state, steps, self.study.data)
 
     def _step(self, state: State, data: ModelData) -> tuple[State, jax.Array]:
         svi, loss = self._svi.update(
-            state.svi, data, state.salt + state.steps.astype(jnp.uint32), state.conjugate
+            state.svi, data, state.mask_seed + state.steps.astype(jnp.uint32), state.conjugate
         )
         return state._replace(svi=svi, steps=state.steps + 1), -loss
 
     def posterior(self, state: State) -> Posterior:
-        return self._summary.posterior(state.conjugate | self._svi.get_params(state.svi), state.salt)
+        return self._summary.posterior(state.conjugate | self._svi.get_params(state.svi), state.mask_seed)

@@ -26,7 +26,7 @@ _EMBEDDING_SCALE = 0.05
 class State(NamedTuple):
     svi: Any
     epochs: Any
-    salt: Any
+    seed: Any
 
 
 class NetworkSVI:
@@ -79,11 +79,11 @@ class NetworkSVI:
         self._svi.constrain_fn = lambda params: (
             params
         )  # no weight has a constraint, so SVI.init has nothing to find
-        weights, salt = {NETWORK_SITE: self.first_weights(rng)}, rng.integers(2**32, dtype=np.uint32)
+        weights, seed = {NETWORK_SITE: self.first_weights(rng)}, rng.integers(2**32, dtype=np.uint32)
         return State(
-            SVIState(jax.jit(self._svi.optim.init)(weights), None, np.array([0, salt], np.uint32)),
+            SVIState(jax.jit(self._svi.optim.init)(weights), None, np.array([0, seed], np.uint32)),
             np.int32(0),
-            salt,
+            seed,
         )
 
     def advance(self, state: State, steps: int) -> tuple[State, Any]:
@@ -94,9 +94,9 @@ class NetworkSVI:
         return state, np.array(elbos)
 
     def epoch(self, state: State, inputs: Inputs) -> tuple[State, jax.Array]:
-        order = np.random.default_rng([int(state.salt), int(state.epochs)]).permutation(self._examples)
+        order = np.random.default_rng([int(state.seed), int(state.epochs)]).permutation(self._examples)
         svi, elbo = self._pass(state.svi, np.resize(order.astype(np.int32), self._batches), inputs)
-        return State(svi, np.int32(state.epochs) + 1, state.salt), elbo
+        return State(svi, np.int32(state.epochs) + 1, state.seed), elbo
 
     def _epoch(self, svi: Any, batches: jax.Array, inputs: Inputs) -> tuple[Any, jax.Array]:
         svi, losses = jax.lax.scan(lambda svi, rows: self._svi.update(svi, inputs, rows), svi, batches)

@@ -86,8 +86,10 @@ def dropping(rate: float) -> Drop:
     """Dropout on rows × units. A hash is several times faster here than JAX's random bits."""
 
     def drop(x: jax.Array) -> jax.Array:
-        salt = jax.random.key_data(numpyro.prng_key())[0]
-        return x * dropout_scale(jnp.arange(len(x))[:, None], jnp.arange(x.shape[1]), jnp.asarray(rate), salt)
+        mask_seed = jax.random.key_data(numpyro.prng_key())[0]
+        return x * dropout_scale(
+            jnp.arange(len(x))[:, None], jnp.arange(x.shape[1]), jnp.asarray(rate), mask_seed
+        )
 
     return drop if rate else keep_all
 

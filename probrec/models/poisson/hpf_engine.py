@@ -22,7 +22,7 @@ class State(NamedTuple):
     users: Side
     items: Side
     sweeps: Any  # counts up from below 0, through the warm-up
-    salt: Any
+    mask_seed: Any
 
 
 class HPFAscent:
@@ -67,7 +67,7 @@ def _sweep(
     state: State, counts: SparseCounts, priors: tuple[Prior, Prior], dropout: Any, hierarchical: bool
 ) -> tuple[State, jax.Array]:
     """Update the items, and then the users given the new items. Also return the ELBO before either."""
-    (user_prior, item_prior), masking = priors, Masking(dropout, state.sweeps, state.salt)
+    (user_prior, item_prior), masking = priors, Masking(dropout, state.sweeps, state.mask_seed)
     summary = partial(summarise, use_means=state.sweeps < 0, hierarchical=hierarchical)
 
     def update(side: Side, prior: Prior, own: Summary, other: Summary, sums: jax.Array) -> Side:
@@ -83,7 +83,7 @@ def _sweep(
     user_terms = counts.user_totals * theta.log_scale - counts.log_factorials + theta.elbo
     item_terms = logs + counts.item_totals * beta.log_scale + beta.elbo
     elbo = column_sums(user_terms) + column_sums(item_terms) - (theta.totals * beta.totals).sum()
-    return State(users, items, state.sweeps + 1, state.salt), elbo
+    return State(users, items, state.sweeps + 1, state.mask_seed), elbo
 
 
 @partial(jit, static_argnames="hierarchical", donate_argnames="state")

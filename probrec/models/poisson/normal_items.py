@@ -23,7 +23,7 @@ class State(NamedTuple):
     beta: jax.Array
     item_counts: jax.Array  # by factor
     sweeps: Any
-    salt: Any
+    mask_seed: Any
 
 
 class Settings(NamedTuple):
@@ -63,7 +63,7 @@ def sweep(
 ) -> tuple[State, jax.Array]:
     """Update the items and then the users. Also return the ELBO before either."""
     prior, precision, dropout = settings
-    masking = Masking(dropout, state.sweeps, state.salt)
+    masking = Masking(dropout, state.sweeps, state.mask_seed)
     theta = summarise(state.users, prior, state.sweeps < 0, hierarchical=False)
     sums, logs = ratio_pass(counts.by_item, state.beta, theta.weights, masking.by_item)
     item_counts = masking.step(state.item_counts, state.beta * sums)
@@ -76,7 +76,7 @@ def sweep(
     user_terms = counts.user_totals * theta.log_scale - counts.log_factorials + theta.elbo
     by_factor = jnp.log(precision / (2 * math.pi)) / 2 - precision * (state.beta - centre) ** 2 / 2
     elbo = column_sums(user_terms) + column_sums(logs + (by_factor - state.beta * theta.totals).sum(1))
-    return State(users, beta, item_counts, state.sweeps + 1, state.salt), elbo
+    return State(users, beta, item_counts, state.sweeps + 1, state.mask_seed), elbo
 
 
 def posterior(state: State, settings: Settings) -> Posterior:

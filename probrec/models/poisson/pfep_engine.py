@@ -33,8 +33,8 @@ class State(NamedTuple):
     prior: Any  # of the item factors, from the network's outputs
 
     @property
-    def salt(self) -> Any:
-        return self.factors.salt
+    def mask_seed(self) -> Any:
+        return self.factors.mask_seed
 
 
 class _Ascent:

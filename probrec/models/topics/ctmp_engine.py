@@ -35,8 +35,8 @@ class State(NamedTuple):
     topics: jax.Array  # words × topics
 
     @property
-    def salt(self) -> Any:
-        return self.factors.salt
+    def mask_seed(self) -> Any:
+        return self.factors.mask_seed
 
 
 class CTMPAscent:
@@ -91,7 +91,7 @@ def _advance(
         walk, topics = state.walk, state.topics
         factors, elbo = normal_items.sweep(state.factors, walk.shares, counts, settings)
         objective = ope.Objective(words, topics, alpha, factors.beta, settings.precision)
-        key = jax.random.fold_in(jax.random.key(state.salt), factors.sweeps)
+        key = jax.random.fold_in(jax.random.key(state.mask_seed), factors.sweeps)
 
         def walk_on(step: int, carried: tuple[ope.Walk, jax.Array]) -> tuple[ope.Walk, jax.Array]:
             walk, logs = ope.step(carried[0], objective, jax.random.fold_in(key, step))

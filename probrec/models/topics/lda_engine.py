@@ -29,7 +29,7 @@ class State(NamedTuple):
     users: jax.Array
     items: jax.Array
     sweeps: Any
-    salt: Any
+    mask_seed: Any
 
 
 class LDAAscent:
@@ -102,7 +102,7 @@ def _advance(
 ) -> tuple[State, jax.Array]:
     def sweep(state: State) -> tuple[State, jax.Array]:
         """Update the topics and then the users. Also return the ELBO before either."""
-        (alpha, eta), masking = priors, Masking(dropout, state.sweeps, state.salt)
+        (alpha, eta), masking = priors, Masking(dropout, state.sweeps, state.mask_seed)
         use_means = is_point or state.sweeps < 0
         lengths, sizes = state.users.sum(1, keepdims=True), column_sums(state.items)
         theta, user_scale, user_elbo = _summarise(state.users, lengths, alpha, use_means)
@@ -123,6 +123,6 @@ def _advance(
                 + column_sums(item_elbo)
                 - log_gamma(sizes).sum()
             )
-        return State(users, items, state.sweeps + 1, state.salt), elbo
+        return State(users, items, state.sweeps + 1, state.mask_seed), elbo
 
     return repeat(sweep, state, steps)

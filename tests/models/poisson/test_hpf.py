@@ -57,7 +57,7 @@ def test_a_sweep_equals_the_dense_reference(small, hierarchical, dropout):
     model = HPF(4, hierarchical, **PRIORS)
     engine = HPFAscent(model, small, dropout)
     state = engine.init(np.random.default_rng(0))
-    mask = dropout_scale(*np.ogrid[:30, :40], dropout, np.uint32(state.salt))
+    mask = dropout_scale(*np.ogrid[:30, :40], dropout, np.uint32(state.mask_seed))
     expected = dense_sweep(small.matrix.toarray() * np.asarray(mask), gammas(engine.posterior(state)), model)
     for site, parameters in gammas(engine.posterior(engine.advance(state, 1)[0])).items():
         for got, want in zip(parameters, expected[site], strict=True):

@@ -45,7 +45,7 @@ def shared_out(counts, log_theta, log_beta):
 
 def masked(data, dropout, state):
     return data.matrix.toarray() * np.asarray(
-        dropout_scale(*np.ogrid[:30, :39], dropout, np.uint32(state.salt))
+        dropout_scale(*np.ogrid[:30, :39], dropout, np.uint32(state.mask_seed))
     )
 
 

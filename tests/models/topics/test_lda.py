@@ -18,7 +18,7 @@ def test_a_topic_sweep_equals_the_dense_reference(small, model, dropout):
     engine = choose_engine(model, data, "cavi", dropout)
     state = engine.init(np.random.default_rng(0))
     counts = data.matrix.toarray() * np.asarray(
-        dropout_scale(*np.ogrid[:30, :40], dropout, np.uint32(state.salt))
+        dropout_scale(*np.ogrid[:30, :40], dropout, np.uint32(state.mask_seed))
     )
     users, items, log = (
         np.array(state.users, float),
