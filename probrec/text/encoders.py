@@ -1,10 +1,12 @@
 """Whatever `encoder=` may be, as a matrix with a row for each item."""
 
+from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import pandas as pd
 import scipy.sparse as sp
 
@@ -16,6 +18,14 @@ from probrec.text.pretrained import Pretrained
 from probrec.text.word_vectors import SUFFIXES, WordVectors
 
 MOST_WIDTH = 8192
+
+# Items × features. A frame has the items' ids as its index.
+Features = npt.ArrayLike | pd.DataFrame | sp.sparray | sp.spmatrix
+TextFunction = Callable[[list[str]], Features]
+# An encoder that can be applied to further items, so that a fit keeps it.
+ReusableEncoder = WordVectors | Pretrained | TextFunction
+# Whatever `encoder=` may be. A string is a path, or a name on the Hugging Face hub.
+Encoder = str | PathLike[str] | ReusableEncoder | Features
 
 
 def open_encoder(encoder: Any, bags: Bags) -> Any:

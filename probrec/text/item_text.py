@@ -1,9 +1,8 @@
 """The items' text as numbers, with all that it takes to encode more items in the same way."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-import jax
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
@@ -11,11 +10,13 @@ import scipy.sparse as sp
 from probrec.data.interactions import Interactions
 from probrec.data.io.catalogue import tally
 from probrec.errors import InputError
-from probrec.sparse.counts import SparseCounts, TextData
 from probrec.text.encoders import encode, in_place_of, open_encoder
 from probrec.text.lexicon import Bags, Lexicon
 from probrec.text.pretrained import Pretrained
 from probrec.text.word_vectors import WordVectors
+
+if TYPE_CHECKING:
+    from probrec.sparse.counts import TextData
 
 
 def titles_of(data: Interactions, encoder: Any = None) -> pd.Series:
@@ -80,7 +81,11 @@ class ItemText:
         vectors = None if self.vectors is None else np.concatenate([self.vectors, np.asarray(other.vectors)])
         return replace(self, words=words, vectors=vectors)
 
-    def on_device(self) -> TextData:
+    def on_device(self) -> "TextData":
+        import jax
+
+        from probrec.sparse.counts import SparseCounts, TextData
+
         with jax.ensure_compile_time_eval():
             words = None if self.words is None else SparseCounts.from_scipy(self.words)
             return TextData(words, jax.device_put(self.vectors))

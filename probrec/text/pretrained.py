@@ -6,15 +6,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import safetensors.numpy
 from tqdm import tqdm
 
 from probrec.errors import InputError, optional
-from probrec.text import bert, encoding_cache
+from probrec.text import encoding_cache
 from probrec.text.pooling import Pooling, pooler, read_pooling
 from probrec.text.repository import TOKENIZER, Repository, checksum
+
+if TYPE_CHECKING:
+    from probrec.text import bert
 
 MOST_TOKENS = 512
 _TOKENS_A_BATCH = 2048
@@ -119,6 +123,8 @@ def _batches(
     repository: Repository, weights: Path, most_tokens: int, texts: list[str]
 ) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
     """(positions in `texts`, their tokens' states), with texts of like length together."""
+    from probrec.text import bert
+
     config = repository.read_json("config.json")
     most_tokens = min(most_tokens, bert.count_positions(config) or most_tokens)
     tokenizers = optional("tokenizers", "bert")
@@ -145,6 +151,8 @@ def _batches(
 
 def _choose_weights(repository: Repository) -> str:
     """The checkpoint if JAX can run it, and else an ONNX export."""
+    from probrec.text import bert
+
     config = repository.read_json("config.json")
     names = (_SAFETENSORS, *_ONNX_EXPORTS) if bert.can_run(config) else _ONNX_EXPORTS
     for name in names:
@@ -159,7 +167,7 @@ def _choose_weights(repository: Repository) -> str:
     raise InputError(message)
 
 
-def _from_onnx(weights: Path) -> bert.Transformer:
+def _from_onnx(weights: Path) -> "bert.Transformer":
     session = optional("onnxruntime", "bert").InferenceSession(weights, providers=["CPUExecutionProvider"])
 
     def run(ids: np.ndarray, mask: np.ndarray) -> np.ndarray:
