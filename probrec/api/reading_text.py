@@ -9,7 +9,8 @@ import scipy.sparse as sp
 
 from probrec.api.fields import FitFields, sites_scorer
 from probrec.data.columns import Column, Columns, Maybe, Recalled
-from probrec.data.io.catalogue import item_table, key_of, read_titles, tally
+from probrec.data.io.catalogue import item_table, key_of, read_titles
+from probrec.data.notes import tally
 from probrec.errors import InputError, check_count
 from probrec.memory import refusing_out_of_memory
 from probrec.models.poisson.new_items import with_convolved_items, with_new_items

@@ -17,10 +17,11 @@ from probrec.api.reading_text import ReadingText
 from probrec.data.context import is_derived
 from probrec.data.feedback import capped, feedback_of_name, likings
 from probrec.data.interactions import Interactions
-from probrec.data.io.catalogue import SideTables, merged_titles, tally
+from probrec.data.io.catalogue import SideTables, merged_titles
 from probrec.data.io.reading import Batch
 from probrec.data.labels import merged_tables
 from probrec.data.log import Log
+from probrec.data.notes import tally
 from probrec.errors import InputError
 from probrec.memory import refusing_out_of_memory
 from probrec.models import PLSA, ContextSplit, Model

@@ -15,10 +15,11 @@ from probrec.data.columns import Column, Columns, listed
 from probrec.data.context import situations
 from probrec.data.feedback import FEEDBACK, LARGEST_VALUE, decide_feedback
 from probrec.data.io import catalogue
-from probrec.data.io.catalogue import SideTables, tally
-from probrec.data.io.side_tables import attach_items, attach_users
+from probrec.data.io.catalogue import SideTables
+from probrec.data.io.joins import join_items, join_users
 from probrec.data.labels import Labels
 from probrec.data.log import Log
+from probrec.data.notes import tally
 from probrec.data.options import ReadOptions
 from probrec.data.rows import Rows
 from probrec.data.vocabulary import Vocabulary, as_index
@@ -335,7 +336,19 @@ class Interactions(Rows):
 
         Items found only in the table join the others, with no rows.
         """
-        return attach_items(self, table, item, text, features, encoding)
+        joined = join_items(
+            self.items, self.reading, table, key=item, text=text, features=features, encoding=encoding
+        )
+        titles = self.titles if joined.titles is None else joined.titles
+        return replace(
+            self,
+            items=joined.items,
+            titles=catalogue.merged_titles(joined.items, titles),
+            text=None,
+            features=self.features if joined.features is None else joined.features,
+            notes=(*self.notes, *joined.notes),
+            reading=joined.reading,
+        )
 
     def with_users(
         self,
@@ -346,7 +359,11 @@ class Interactions(Rows):
         encoding: str | None = None,
     ) -> "Interactions":
         """With each user's attributes, from a file or a frame: these columns, or else all but the id."""
-        return attach_users(self, table, user, attributes, encoding)
+        joined = join_users(
+            self.users, self.reading, table, key=user, attributes=attributes, encoding=encoding
+        )
+        notes = (*self.notes, *joined.notes)
+        return replace(self, attributes=joined.attributes, notes=notes, reading=joined.reading)
 
     def with_side_tables(self, tables: SideTables) -> "Interactions":
         """With their items and titles too, and with their labels in place of any that it has."""

@@ -9,7 +9,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from probrec.data import repeats, times
-from probrec.data.io.catalogue import tally
+from probrec.data.notes import tally
 from probrec.data.rows import Rows
 from probrec.data.times import Times
 from probrec.data.vocabulary import Vocabulary

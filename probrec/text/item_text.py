@@ -8,7 +8,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from probrec.data.interactions import Interactions
-from probrec.data.io.catalogue import tally
+from probrec.data.notes import tally
 from probrec.errors import InputError
 from probrec.text.encoders import encode, in_place_of, open_encoder
 from probrec.text.lexicon import Bags, Lexicon

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from probrec.data.columns import REST, Choice, Column, Columns, Key, Wanted, numbered
 from probrec.data.io.tables import Table, load_table
+from probrec.data.notes import tally
 from probrec.data.options import ReadOptions
 from probrec.data.vocabulary import Vocabulary
 from probrec.errors import InputError
@@ -162,7 +163,3 @@ def bags_as_text(counts: Any, words: Sequence[str] | None) -> list[str]:
         *(np.split(x, matrix.indptr[1:-1]) for x in (matrix.indices, matrix.data.astype(int))), strict=True
     )
     return [" ".join(names[np.repeat(used, times)]) for used, times in rows]
-
-
-def tally(counts: dict[str, int]) -> list[str]:
-    return [f"{count:,} {what}" for what, count in counts.items() if count]

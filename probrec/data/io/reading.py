@@ -25,10 +25,11 @@ from probrec.data.columns import (
 from probrec.data.context import context_roles, read_context
 from probrec.data.feedback import FEEDBACK, LARGEST_VALUE, decide_feedback, feedback_of_name
 from probrec.data.interactions import Interactions
-from probrec.data.io.catalogue import check_has_table, commonest_titles, merged_titles, tally
+from probrec.data.io.catalogue import check_has_table, commonest_titles, merged_titles
 from probrec.data.io.tables import Table, load_table
 from probrec.data.io.values import read_values
 from probrec.data.log import Log
+from probrec.data.notes import tally
 from probrec.data.options import ReadOptions
 from probrec.data.times import Times
 from probrec.data.vocabulary import Vocabulary
