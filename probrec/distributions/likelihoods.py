@@ -13,7 +13,7 @@ from numpyro.distributions import Distribution, constraints
 from probrec.errors import InputError
 from probrec.sparse.compiler import column_sums
 from probrec.sparse.counts import SparseCounts
-from probrec.sparse.kernel import SMALLEST_RATE, poisson_term
+from probrec.sparse.kernel import MIN_RATE, poisson_term
 from probrec.sparse.simulate import simulate, simulate_densely
 from probrec.sparse.sums import dense_sums, nonzero_sums, term_sums
 
@@ -218,5 +218,5 @@ def _log_odds(rate: jax.Array) -> jax.Array:
 
 
 def _bernoulli_term(values: jax.Array, rates: jax.Array) -> tuple[jax.Array, jax.Array]:
-    rates, used = jnp.maximum(rates, SMALLEST_RATE), jnp.sign(values)
+    rates, used = jnp.maximum(rates, MIN_RATE), jnp.sign(values)
     return used * _log_odds(rates), -used / jnp.expm1(-rates)

@@ -15,7 +15,7 @@ from probrec.sparse.tiles import AXIS
 # through memory and the kernel runs eight times slower. XLA ignores names that it does not know.
 _SPLITS_SUMS, _CALLS_LIBRARY = "tree_reduction_rewriter", "dot-library-rewriter"
 _TERMS_A_BLOCK = 256
-_ENTRIES_A_BLOCK = 1 << 19
+_ENTRIES_PER_BLOCK = 1 << 19
 _mesh: ContextVar[Mesh | None] = ContextVar("mesh", default=None)  # of the function being traced
 
 
@@ -80,7 +80,7 @@ def _in_two_stages(x: jax.Array) -> jax.Array:
 def map_rows(function: Callable[..., Any], *arrays: jax.Array) -> Any:
     """Apply a row-wise function a block of rows at a time, so that its temporaries stay in the cache."""
     rows = len(arrays[0])
-    blocks = -(-arrays[0].size // _ENTRIES_A_BLOCK)
+    blocks = -(-arrays[0].size // _ENTRIES_PER_BLOCK)
     if blocks <= 2 or jax.default_backend() != "cpu" or _mesh.get():
         return function(*arrays)
     size = -(-rows // blocks)

@@ -16,7 +16,7 @@ EntryScale = Callable[[jax.Array, jax.Array], jax.Array]
 # (values, rates) → each entry's term, and its slope in the rate. Both are 0 where the value is.
 Term = Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]]
 
-SMALLEST_RATE = 1e-30
+MIN_RATE = 1e-30
 _ROWS_IN_CACHE = 1 << 16
 
 
@@ -98,7 +98,7 @@ def _local_pass(
 
 
 def poisson_term(values: jax.Array, rates: jax.Array) -> tuple[jax.Array, jax.Array]:
-    rates = jnp.maximum(rates, SMALLEST_RATE)
+    rates = jnp.maximum(rates, MIN_RATE)
     return values * jnp.log(rates), values / rates
 
 

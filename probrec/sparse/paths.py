@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 from probrec.sparse.blocks import map_blocks, row_blocks
 
-LONGEST = 21
+MAX_PATH_LENGTH = 21
 
 
 def edge_weights(values: sp.csr_array, by_degree: bool) -> sp.csr_array:
@@ -36,16 +36,16 @@ class Paths:
         return total.T
 
     def full_length(self, odd: bool) -> int:
-        """The first at which paths join all the pairs that they ever will, or else `LONGEST`."""
+        """The first at which paths join all the pairs that they ever will, or else `MAX_PATH_LENGTH`."""
 
         def of_block(rows: np.ndarray) -> int:
             joined: Any = -1
-            for step, reach in zip(range(2, LONGEST + 1), self._spread(rows), strict=False):
+            for step, reach in zip(range(2, MAX_PATH_LENGTH + 1), self._spread(rows), strict=False):
                 if step % 2 == odd:
                     if joined == (joined := np.count_nonzero(reach)):
                         return step - 2
                     reach /= np.maximum(reach.max(0), 1e-300)
-            return LONGEST - (not odd)
+            return MAX_PATH_LENGTH - (not odd)
 
         return max(map_blocks(of_block, self.dense_blocks()))
 

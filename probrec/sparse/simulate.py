@@ -13,7 +13,7 @@ from jax.scipy.special import gammaln
 
 from probrec.errors import InputError
 from probrec.sparse.counts import SparseCounts
-from probrec.sparse.kernel import SMALLEST_RATE
+from probrec.sparse.kernel import MIN_RATE
 from probrec.sparse.tiles import Tiles
 
 MOST_EVENTS = 1 << 28
@@ -42,7 +42,7 @@ def simulate_densely(
     shape = len(theta), len(beta)
     if shape[0] * shape[1] > MOST_PAIRS:
         raise InputError(f"Simulating this likelihood is limited to {MOST_PAIRS:,} pairs, not {shape}.")
-    values = draw(jnp.maximum(jnp.matmul(theta, beta.T, precision="highest"), SMALLEST_RATE))
+    values = draw(jnp.maximum(jnp.matmul(theta, beta.T, precision="highest"), MIN_RATE))
     users, items = jnp.indices(shape).reshape(2, -1)
     return _from_entries(users, items, values.ravel().astype(float), shape)
 

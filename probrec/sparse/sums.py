@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from probrec.errors import InputError
 from probrec.sparse.counts import SparseCounts
-from probrec.sparse.kernel import SMALLEST_RATE, Term, product, sparse_pass
+from probrec.sparse.kernel import MIN_RATE, Term, product, sparse_pass
 from probrec.sparse.tiles import Tiles
 
 MOST_DENSE_PAIRS = 10**10
@@ -63,7 +63,7 @@ def nonzero_sums(
 
     @jax.checkpoint
     def add_block(sums: jax.Array, block: Tiles) -> jax.Array:
-        rates = jnp.maximum((beta[block.columns] * theta[block.rows][:, None]).sum(-1), SMALLEST_RATE)
+        rates = jnp.maximum((beta[block.columns] * theta[block.rows][:, None]).sum(-1), MIN_RATE)
         terms = function(block.values.astype(rates.dtype), rates) * counts.kept(
             block.rows[:, None], block.columns
         )
@@ -84,7 +84,7 @@ def dense_sums(function: Callable[[jax.Array], jax.Array], theta: jax.Array, bet
 
     @jax.checkpoint
     def of_block(rows: jax.Array) -> jax.Array:
-        return function(jnp.maximum(jnp.matmul(rows, beta.T, precision="highest"), SMALLEST_RATE)).sum(1)
+        return function(jnp.maximum(jnp.matmul(rows, beta.T, precision="highest"), MIN_RATE)).sum(1)
 
     blocks = min(len(theta), -(-len(theta) * len(beta) // _PAIRS_A_BLOCK))
     padded = jnp.pad(theta, ((0, -len(theta) % blocks), (0, 0)), constant_values=1)

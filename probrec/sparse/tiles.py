@@ -11,7 +11,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 AXIS = "users"  # of a mesh of devices
 _WIDE, _NARROW = 16, 8
-_COLUMNS_A_PANEL = 1 << 14
+_COLUMNS_PER_PANEL = 1 << 14
 _TILES_A_BLOCK = {"cpu": 1 << 14}
 _TILES_A_BLOCK_ELSEWHERE = 1 << 19
 
@@ -79,8 +79,8 @@ def _stack_panels(matrix: sp.csr_array, transposed: sp.csr_array) -> sp.csr_arra
     half that length does.
     """
     n_rows, n_columns = matrix.shape
-    panels = min(n_columns // _COLUMNS_A_PANEL, matrix.nnz // (2 * _WIDE * n_rows))
-    panels = max(panels, min(n_columns // (3 * _COLUMNS_A_PANEL), matrix.nnz // (_WIDE * n_rows)))
+    panels = min(n_columns // _COLUMNS_PER_PANEL, matrix.nnz // (2 * _WIDE * n_rows))
+    panels = max(panels, min(n_columns // (3 * _COLUMNS_PER_PANEL), matrix.nnz // (_WIDE * n_rows)))
     if panels < 2:
         return matrix
     parts = []

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from probrec.errors import InputError, check_choice, check_count, check_positive
 from probrec.models.base import RULES, Model
-from probrec.sparse.paths import LONGEST
+from probrec.sparse.paths import MAX_PATH_LENGTH
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,8 @@ class Graph(Model):
         self._check(check_count, "length")
         self._check(check_positive, "damping")
         shortest = 2 + self.usual_length % 2
-        if self.length is not None and self.length not in range(shortest, LONGEST + 1, 2):
-            raise InputError(f"length must be {shortest}, {shortest + 2} and so on, up to {LONGEST}.")
+        if self.length is not None and self.length not in range(shortest, MAX_PATH_LENGTH + 1, 2):
+            raise InputError(f"length must be {shortest}, {shortest + 2} and so on, up to {MAX_PATH_LENGTH}.")
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from probrec.serving.host_scorers import HostScorer, ProductScorer, by_blocks
 from probrec.sparse.blocks import cost_blocks, map_blocks
 from probrec.sparse.csr import as_ones, row_means
-from probrec.sparse.paths import LONGEST, Paths
+from probrec.sparse.paths import MAX_PATH_LENGTH, Paths
 from probrec.sparse.similarity import Similarities
 
 _ENTRIES_A_SORT = 1 << 16
@@ -138,7 +138,7 @@ class WalkScorer(HostScorer):
 
     @property
     def shape(self) -> tuple[int, int]:
-        if self.length not in range(3, LONGEST + 1, 2):
+        if self.length not in range(3, MAX_PATH_LENGTH + 1, 2):
             raise ValueError(f"no walk has the length {self.length}")
         return self.edges.shape
 

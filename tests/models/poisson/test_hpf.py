@@ -97,8 +97,8 @@ def test_the_elbo_agrees_with_the_numpyro_model(small, hierarchical, dropout):
 def test_blocks_and_panels_change_nothing(monkeypatch):
     matrix = sp.csr_array(np.random.default_rng(0).poisson(2, (131, 150)))
     plain = pr.fit(HPF(3), pr.Interactions.from_sparse(matrix), chains=1, steps=2)
-    monkeypatch.setattr("probrec.sparse.tiles._COLUMNS_A_PANEL", 30)
-    monkeypatch.setattr("probrec.sparse.compiler._ENTRIES_A_BLOCK", 100)
+    monkeypatch.setattr("probrec.sparse.tiles._COLUMNS_PER_PANEL", 30)
+    monkeypatch.setattr("probrec.sparse.compiler._ENTRIES_PER_BLOCK", 100)
     blocked = pr.fit(HPF(3), pr.Interactions.from_sparse(matrix), chains=1, steps=2)
     np.testing.assert_allclose(blocked.scorer.user_factors, plain.scorer.user_factors, rtol=1e-3)
     np.testing.assert_allclose(blocked.elbo, plain.elbo, rtol=1e-5)
