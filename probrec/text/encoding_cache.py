@@ -1,4 +1,4 @@
-"""A pretrained encoder's results on disk. They only save time, so a fault of the cache is passed over."""
+"""A pretrained encoder's results on disk. They only save time, so a fault of the cache is ignored."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,25 +9,27 @@ import numpy as np
 
 from probrec.files import cache_folder
 
-MOST_BYTES = 2 << 30
-_SECONDS_OF_WAITING = 60  # for another process's write
+MAX_BYTES = 2 << 30
+_TIMEOUT_SECONDS = 60  # for another process's write
 
 
 def read(keys: Iterable[bytes]) -> dict[bytes, np.ndarray]:
-    """Those that the cache holds."""
+    """The matrices of those keys that the cache holds."""
     found = {}
-    with _passing_over_faults(), closing(_connect()) as database:
+    with _ignoring_faults(), closing(_connect()) as database:
         for key in keys:
-            for rows, raw in database.execute("SELECT rows, state FROM states WHERE key = ?", [key]):
-                found[key] = np.frombuffer(raw, np.float32).reshape(rows, -1)
+            entry = database.execute("SELECT rows, state FROM states WHERE key = ?", [key]).fetchone()
+            if entry is not None:
+                n_rows, raw = entry
+                found[key] = np.frombuffer(raw, np.float32).reshape(n_rows, -1)
     return found
 
 
 def write(states: Mapping[bytes, np.ndarray]) -> None:
-    """Each is a float32 matrix. A full cache first gives up the older half of its entries."""
+    """Store float32 matrices by key. A full cache first gives up the older half of its entries."""
     entries = [(key, len(state), state.tobytes()) for key, state in states.items()]
-    with _passing_over_faults(), closing(_connect()) as database, database:
-        if _bytes_in_use(database) > MOST_BYTES:
+    with _ignoring_faults(), closing(_connect()) as database, database:
+        if _bytes_in_use(database) > MAX_BYTES:
             middle = "SELECT (min(rowid) + max(rowid)) / 2 FROM states"
             database.execute(f"DELETE FROM states WHERE rowid <= ({middle})")
         database.executemany("INSERT OR REPLACE INTO states VALUES (?, ?, ?)", entries)
@@ -39,7 +41,7 @@ def _path() -> Path:
 
 def _connect() -> sqlite3.Connection:
     _path().parent.mkdir(parents=True, exist_ok=True)
-    database = sqlite3.connect(_path(), timeout=_SECONDS_OF_WAITING)
+    database = sqlite3.connect(_path(), timeout=_TIMEOUT_SECONDS)
     try:
         database.execute("CREATE TABLE IF NOT EXISTS states (key BLOB PRIMARY KEY, rows INT, state BLOB)")
     except sqlite3.Error:
@@ -49,19 +51,18 @@ def _connect() -> sqlite3.Connection:
 
 
 def _bytes_in_use(database: sqlite3.Connection) -> int:
-    pages, free_pages, page_size = (
-        database.execute(f"PRAGMA {name}").fetchone()[0]
-        for name in ("page_count", "freelist_count", "page_size")
-    )
-    return (pages - free_pages) * page_size
+    def pragma(name: str) -> int:
+        return database.execute(f"PRAGMA {name}").fetchone()[0]
+
+    return (pragma("page_count") - pragma("freelist_count")) * pragma("page_size")
 
 
 @contextmanager
-def _passing_over_faults() -> Iterator[None]:
+def _ignoring_faults() -> Iterator[None]:
     try:
         yield
-    except (OSError, sqlite3.OperationalError):  # read-only, full or busy
+    except (OSError, sqlite3.OperationalError):  # The cache is read-only, full or busy.
         pass
-    except sqlite3.DatabaseError:  # damaged, so the next write starts a new one
+    except sqlite3.DatabaseError:  # The cache is damaged, so the next write must start a new one.
         with suppress(OSError):
             _path().unlink()

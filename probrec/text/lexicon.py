@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import chain
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -12,35 +13,49 @@ import scipy.sparse as sp
 
 from probrec.text.tokens import tokens
 
-MOST_WORDS = 50_000
-_STEM = 5
+MAX_WORDS = 50_000
+_STEM_LENGTH = 5
 
 
 class Bags(NamedTuple):
+    """Some texts as bags of words, over all the words that occur in them."""
+
     counts: sp.csr_array  # texts × words
     words: pd.Index
 
     @classmethod
     def of(cls, texts: Sequence[str]) -> "Bags":
-        """Each distinct run between spaces is tokenised once, however often it occurs."""
-        runs = pc.utf8_split_whitespace(pa.array(texts, pa.large_string()))
-        found = runs.values.dictionary_encode()
-        counts = _ones(found.indices.to_numpy(), runs.offsets.to_numpy(), len(found.dictionary))
-        return cls(counts, pd.Index(found.dictionary.to_pylist()))._expanded(tokens)
+        """Each distinct run of characters between spaces is tokenised once, however often it occurs."""
+        runs_by_text = pc.utf8_split_whitespace(pa.array(texts, pa.large_string()))
+        runs = runs_by_text.values.dictionary_encode()
+        distinct_runs = pd.Index(runs.dictionary.to_pylist())
+        counts = _csr_of_ones(runs.indices.to_numpy(), runs_by_text.offsets.to_numpy(), len(distinct_runs))
+        return cls(counts, distinct_runs)._expanded(tokens)
 
     def with_stems(self) -> "Bags":
         """Each word also counts for its first letters, which joins its inflections in many languages."""
-        return self._expanded(lambda w: [w, f"{w[:_STEM]}-"] if len(w) >= _STEM and w.isalpha() else [w])
+        return self._expanded(_word_and_stem)
 
     def over(self, words: pd.Index) -> sp.csr_array:
         """The counts of these words alone, in their order."""
-        places = words.get_indexer(self.words)
-        return self.counts @ _ones(places[places >= 0], np.append(0, np.cumsum(places >= 0)), len(words))
+        columns = words.get_indexer(self.words)
+        is_kept = columns >= 0
+        row_starts = np.append(0, np.cumsum(is_kept))
+        selection = _csr_of_ones(columns[is_kept], row_starts, len(words))  # own words × `words`
+        return self.counts @ selection
+
+    def count_outside(self, words: pd.Index) -> int:
+        """How many of the bags' distinct words are not among these."""
+        return int(np.count_nonzero(~self.words.isin(words)))
 
     def _expanded(self, parts_of: Callable[[str], list[str]]) -> "Bags":
+        """Each word's count goes to every one of its parts."""
         parts = [parts_of(word) for word in self.words.tolist()]
-        codes, words = pd.factorize(pd.Index([part for some in parts for part in some], dtype=object))
-        return Bags(self.counts @ _ones(codes, np.cumsum([0, *map(len, parts)]), len(words)), words)
+        all_parts = pd.Index(list(chain.from_iterable(parts)), dtype=object)
+        columns, new_words = pd.factorize(all_parts)
+        row_starts = np.cumsum([0, *map(len, parts)])
+        expansion = _csr_of_ones(columns, row_starts, len(new_words))  # own words × new words
+        return Bags(self.counts @ expansion, new_words)
 
 
 @dataclass(frozen=True)
@@ -48,25 +63,39 @@ class Lexicon:
     """With `rarity`, a text becomes TF-IDF weights of its words and their stems; without, plain counts."""
 
     words: pd.Index
-    rarity: np.ndarray | None
+    rarity: np.ndarray | None  # each word's inverse document frequency
 
     @classmethod
-    def learn(cls, bags: Bags, rows: np.ndarray, weighted: bool) -> "Lexicon":
+    def learn(cls, bags: Bags, rows: np.ndarray, weighted: bool) -> Self:
         """The words of these rows, commonest first."""
-        bags = bags.with_stems() if weighted else bags
-        texts = np.bincount(bags.counts[rows].indices, minlength=len(bags.words))
-        kept = np.argsort(-texts, kind="stable")[: min(np.count_nonzero(texts), MOST_WORDS)]
-        rarity = 1 + np.log((1 + len(rows)) / (1 + texts[kept]), dtype=np.float32)
-        return cls(bags.words[kept], rarity if weighted else None)
+        if weighted:
+            bags = bags.with_stems()
+        document_frequency = np.bincount(bags.counts[rows].indices, minlength=len(bags.words))
+        n_words = min(int(np.count_nonzero(document_frequency)), MAX_WORDS)
+        kept = np.argsort(-document_frequency, kind="stable")[:n_words]
+        if not weighted:
+            return cls(bags.words[kept], None)
+        idf = 1 + np.log((1 + len(rows)) / (1 + document_frequency[kept]), dtype=np.float32)
+        return cls(bags.words[kept], idf)
 
     def encode(self, bags: Bags) -> sp.csr_array:
+        """Texts × words. A row of weights has length 1."""
         if self.rarity is None:
             return bags.over(self.words)
         weights = bags.with_stems().over(self.words)
         weights.data = (1 + np.log(weights.data)) * self.rarity[weights.indices]
-        weights.data /= np.repeat(np.sqrt(weights.power(2).sum(axis=1)), np.diff(weights.indptr))
+        norms = np.sqrt(weights.power(2).sum(axis=1))
+        weights.data /= np.repeat(norms, np.diff(weights.indptr))
         return weights
 
 
-def _ones(columns: np.ndarray, starts: np.ndarray, width: int) -> sp.csr_array:
-    return sp.csr_array((np.ones(len(columns), np.float32), columns, starts), (len(starts) - 1, width))
+def _word_and_stem(word: str) -> list[str]:
+    """A stem ends in a hyphen, which tells it from a word."""
+    if len(word) < _STEM_LENGTH or not word.isalpha():
+        return [word]
+    return [word, f"{word[:_STEM_LENGTH]}-"]
+
+
+def _csr_of_ones(columns: np.ndarray, row_starts: np.ndarray, n_columns: int) -> sp.csr_array:
+    ones = np.ones(len(columns), np.float32)
+    return sp.csr_array((ones, columns, row_starts), shape=(len(row_starts) - 1, n_columns))

@@ -11,7 +11,7 @@ from probrec.text.repository import Repository
 
 Layer = Callable[[np.ndarray], np.ndarray]
 
-# Each takes tokens × width.
+# Each mode reduces the states (tokens × width) to one vector.
 _MODES: dict[str, Layer] = {
     "cls": lambda states: states[0],
     "max": lambda states: states.max(0),
@@ -21,7 +21,7 @@ _MODES: dict[str, Layer] = {
     "lasttoken": lambda states: states[-1],
 }
 # Older configs have a flag for each mode. Several modes are joined in this order.
-_FLAGS = {
+_MODE_FLAGS = {
     "pooling_mode_cls_token": "cls",
     "pooling_mode_max_tokens": "max",
     "pooling_mode_mean_tokens": "mean",
@@ -38,26 +38,12 @@ class Pooling(NamedTuple):
 
 
 def read_pooling(repository: Repository) -> Pooling:
-    """The mean, for a model that says nothing."""
-    modules = repository.read_json("modules.json")
-
-    def folders_of(kind: str) -> list[str]:
-        return [module["path"] for module in modules if module["type"].endswith(f".{kind}")]
-
-    config_name = "1_Pooling/config.json"
-    if listed := folders_of("Pooling"):
-        config_name = f"{listed[0]}/config.json"
-        repository.require(config_name)  # a failed download must not pass for the mean
-    config = repository.read_json(config_name)
-    flagged = [mode for flag, mode in _FLAGS.items() if config.get(flag)]
-    named = config.get("pooling_mode") or flagged or "mean"
-    modes = [named] if isinstance(named, str) else named
-    for mode in modes:
-        check_choice("pooling mode", mode, _MODES)
-
-    dense_layers = folders_of("Dense")
-    can_run = all(_is_plain_dense(repository, folder) for folder in dense_layers)
-    return Pooling(modes, dense_layers if can_run else [])
+    """The dense layers are left out unless all of them are plain."""
+    modes = _read_modes(repository)
+    dense_layers = _module_folders(repository, "Dense")
+    if all(_is_plain_dense(repository, folder) for folder in dense_layers):
+        return Pooling(modes, dense_layers)
+    return Pooling(modes, [])
 
 
 def pooler(repository: Repository, pooling: Pooling) -> Layer:
@@ -73,17 +59,47 @@ def pooler(repository: Repository, pooling: Pooling) -> Layer:
     return pool
 
 
+def _module_folders(repository: Repository, class_name: str) -> list[str]:
+    modules = repository.read_json("modules.json")
+    return [module["path"] for module in modules if module["type"].endswith(f".{class_name}")]
+
+
+def _read_modes(repository: Repository) -> list[str]:
+    """A model that says nothing is pooled by the mean."""
+    config_name = "1_Pooling/config.json"
+    folders = _module_folders(repository, "Pooling")
+    if folders:
+        config_name = f"{folders[0]}/config.json"
+        repository.require(config_name)  # A failed download must not pass for the mean.
+    config = repository.read_json(config_name)
+
+    flagged = [mode for flag, mode in _MODE_FLAGS.items() if config.get(flag)]
+    modes = config.get("pooling_mode") or flagged or ["mean"]
+    if isinstance(modes, str):
+        modes = [modes]
+    for mode in modes:
+        check_choice("pooling mode", mode, _MODES)
+    return modes
+
+
 def _activation_of(repository: Repository, folder: str) -> Layer | None:
+    """None for a dense layer that we cannot run."""
     config = repository.read_json(f"{folder}/config.json")
-    class_name = config.get("activation_function", "Tanh").rpartition(".")[2]
-    return None if config.get("use_residual") else _ACTIVATIONS.get(class_name)
+    if config.get("use_residual"):
+        return None
+    class_path = config.get("activation_function", "Tanh")
+    return _ACTIVATIONS.get(class_path.split(".")[-1])
 
 
 def _is_plain_dense(repository: Repository, folder: str) -> bool:
-    return bool(_activation_of(repository, folder) and repository.find(f"{folder}/model.safetensors"))
+    if _activation_of(repository, folder) is None:
+        return False
+    return repository.find(f"{folder}/model.safetensors") is not None
 
 
 def _dense_layer(repository: Repository, folder: str) -> Layer:
     arrays = safetensors.numpy.load_file(repository.require(f"{folder}/model.safetensors"))
+    weight = arrays["linear.weight"]  # outputs × inputs
+    bias = arrays.get("linear.bias", 0)
     activation = _activation_of(repository, folder) or _ACTIVATIONS["Identity"]
-    return lambda x: activation(arrays["linear.weight"] @ x + arrays.get("linear.bias", 0))
+    return lambda vector: activation(weight @ vector + bias)

@@ -6,12 +6,13 @@ import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from probrec.errors import InputError, optional
 
 TOKENIZER = "tokenizer.json"
-_SENTENCE_MODELS = re.compile("(all|multi-qa|paraphrase)-[^/]*$")  # known by their short names
+# Sentence Transformers' own models are known by their names without the owner.
+_SHORT_NAME = re.compile("(all|multi-qa|paraphrase)-[^/]*$")
 
 
 @dataclass(frozen=True)
@@ -20,12 +21,12 @@ class Repository:
     commit: str | None = None  # on the hub
 
     @classmethod
-    def at_latest(cls, source: str) -> "Repository":
-        """On the hub it is pinned to the present commit, so that all its files belong together."""
+    def at_latest(cls, source: str) -> Self:
+        """A model on the hub is pinned to its latest commit, so that all its files belong together."""
         repository = cls(source)
         if repository.is_folder:
             return repository
-        snapshot = repository.require(TOKENIZER).parent  # the hub's cache names it after its commit
+        snapshot = repository.require(TOKENIZER).parent  # The hub's cache names this folder after its commit.
         return cls(source, snapshot.name)
 
     @property
@@ -33,29 +34,34 @@ class Repository:
         return Path(self.source).is_dir()
 
     def find(self, name: str) -> Path | None:
+        """The file's local path, after a download if need be, or None if the model has no such file."""
         if not self.is_folder:
             return self._download(name)
         path = Path(self.source, name)
         return path if path.is_file() else None
 
     def require(self, name: str) -> Path:
-        if path := self.find(name):
+        path = self.find(name)
+        if path is not None:
             return path
         at_commit = f" at the commit {self.commit}" if self.commit else ""
         raise InputError(f"The encoder {self.source} has no {name}{at_commit}, or cannot be reached.")
 
     def read_json(self, name: str) -> Any:
-        """An empty dict if the model has no such file."""
+        """The file's content, or an empty dict if the model has no such file."""
         path = self.find(name)
+        if path is None:
+            return {}
         try:
-            return {} if path is None else json.loads(path.read_bytes())
+            return json.loads(path.read_bytes())
         except ValueError as error:
             raise InputError(f"The encoder {self.source} has a damaged {name}: {error}.") from None
 
     def _download(self, name: str) -> Path | None:
         hub = optional("huggingface_hub", "bert")
-        is_short_name = _SENTENCE_MODELS.match(self.source)
-        source = f"sentence-transformers/{self.source}" if is_short_name else self.source
+        source = self.source
+        if _SHORT_NAME.match(source):
+            source = f"sentence-transformers/{source}"
         try:
             return Path(hub.hf_hub_download(source, name, revision=self.commit))
         except hub.errors.EntryNotFoundError:
@@ -67,6 +73,7 @@ class Repository:
 
 
 def checksum(path: Path) -> str:
+    """The file's SHA-256. A process reads each version of a file only once."""
     stat = path.stat()
     return _checksum(path, stat.st_size, stat.st_mtime_ns)
 

@@ -4,79 +4,110 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from probrec.data.interactions import Interactions
 from probrec.errors import InputError
-from probrec.text import pretrained
-from probrec.text.encoders import encode, open_encoder
-from probrec.text.item_text import titles_of
+from probrec.files import FilePath
+from probrec.text.encoders import Encoder, encode, open_encoder
+from probrec.text.item_text import NO_WORDS, titles_of
 from probrec.text.lexicon import Bags, Lexicon
+from probrec.text.pretrained import Pretrained
 from probrec.text.tokens import tokens
 from probrec.text.word_vectors import WordVectors
 
-MOST_WORDS = 8000
-_COMPONENTS = 32
+MAX_WORDS = 8000
+_PRINCIPAL_COMPONENTS = 32
 
 
 @dataclass(frozen=True)
 class Sequences:
+    """Each text as token ids. A word's id is 1 more than its index in `words`, and 0 is padding."""
+
     words: pd.Index
-    tokens: np.ndarray  # texts × places: 1 + a word's index, and then 0s
+    tokens: np.ndarray  # texts × positions
 
     @classmethod
-    def learn(cls, data: Interactions, length: int) -> "Sequences":
-        """Over the commonest words of the items that have rows."""
+    def learn(cls, data: Interactions, length: int) -> Self:
+        """Every item's text, over the commonest words of the items that have rows."""
         titles = titles_of(data).tolist()
-        words = Lexicon.learn(Bags.of(titles), data.used_items, False).words[:MOST_WORDS]
-        if words.empty:
-            raise InputError("No item that has rows has a word in its text.")
-        return cls.of(titles, words, length)
+        lexicon = Lexicon.learn(Bags.of(titles), data.used_items, weighted=False)
+        if lexicon.words.empty:
+            raise InputError(NO_WORDS)
+        return cls.of(titles, lexicon.words[:MAX_WORDS], length)
 
     @classmethod
-    def of(cls, texts: list[str], words: pd.Index, length: int) -> "Sequences":
-        numbers = {word: number for number, word in enumerate(words, 1)}
-        of_run = cache(lambda run: [numbers[word] for word in tokens(run) if word in numbers])
-        rows = [list(islice(chain.from_iterable(map(of_run, text.split())), length)) for text in texts]
-        found = np.zeros((len(rows), max(1, *map(len, rows))), np.int32)
-        for places, row in zip(found, rows, strict=True):
-            places[: len(row)] = row
-        return cls(words, found)
+    def of(cls, texts: list[str], words: pd.Index, length: int) -> Self:
+        """Each text's first `length` words that are among `words`."""
+        id_of_word = {word: number for number, word in enumerate(words, start=1)}
+
+        @cache
+        def ids_of_run(run: str) -> list[int]:
+            return [id_of_word[word] for word in tokens(run) if word in id_of_word]
+
+        def ids_of_text(text: str) -> list[int]:
+            ids = chain.from_iterable(ids_of_run(run) for run in text.split())
+            return list(islice(ids, length))
+
+        sequences = [ids_of_text(text) for text in texts]
+        longest = max(map(len, sequences), default=0)
+        padded = np.zeros((len(texts), max(longest, 1)), np.int32)
+        for row, ids in enumerate(sequences):
+            padded[row, : len(ids)] = ids
+        return cls(words, padded)
 
     @property
     def size(self) -> int:
+        """The number of token ids, with that of the padding."""
         return len(self.words) + 1
 
-    def embedding(self, path: Any, width: int) -> np.ndarray:
-        """A row for each token: from a file of word vectors, or zeros."""
+    def embedding(self, path: FilePath | None, width: int) -> np.ndarray:
+        """A row for each token id: from a file of word vectors, or zeros where that has none."""
         if path is None:
             return np.zeros((self.size, width), np.float32)
-        found = WordVectors.read(Path(path).expanduser(), set(self.words))
-        places = np.append(-1, found.words.get_indexer(self.words))
-        return found.vectors[places] * (places >= 0)[:, None]
+        word_vectors = WordVectors.read(Path(path).expanduser(), set(self.words))
+        rows = np.append(-1, word_vectors.words.get_indexer(self.words))
+        has_vector = rows >= 0
+        return word_vectors.vectors[rows] * has_vector[:, None]
 
 
-def token_features(encoder: Any, data: Interactions, length: int) -> tuple[np.ndarray, np.ndarray]:
-    """Items × places × the main components of a frozen encoder's features, and each item's length."""
-    titles = titles_of(data, encoder)
-    encoder = open_encoder(encoder, bags := Bags.of(titles.tolist()))
-    if isinstance(encoder, pretrained.Pretrained):
-        texts = pretrained.encode_tokens(encoder, titles.tolist(), length)
-    elif isinstance(encoder, WordVectors):
-        texts = [
-            encoder.vectors[row[row > 0] - 1]
-            for row in Sequences.of(titles.tolist(), encoder.words, length).tokens
-        ]
-    else:  # one vector an item
-        texts = list(encode(encoder, titles, bags)[:, None])
-    lengths, flat = np.array(list(map(len, texts)), np.int32), np.concatenate(texts)
-    if not len(flat):
+class TokenFeatures(NamedTuple):
+    features: np.ndarray  # items × positions × components, padded with zeros
+    lengths: np.ndarray  # each item's number of tokens
+
+
+def token_features(encoder: Encoder, data: Interactions, length: int) -> TokenFeatures:
+    """The principal components of a frozen encoder's vectors, for each item's first `length` tokens."""
+    vectors_by_item = _token_vectors(encoder, titles_of(data, encoder), length)
+    lengths = np.array([len(vectors) for vectors in vectors_by_item], np.int32)
+    if not lengths.any():
         raise InputError("The encoder knows none of the words of the items.")
-    flat -= flat.mean(0)
-    flat = flat @ np.linalg.eigh(flat.T @ flat)[1][:, -_COMPONENTS:]
-    features = np.zeros((len(texts), lengths.max(), flat.shape[1]), np.float32)
-    features[np.arange(lengths.max()) < lengths[:, None]] = flat / (flat.std() or 1)
-    return features, lengths
+    components = _principal_components(np.concatenate(vectors_by_item))
+    is_token = np.arange(lengths.max()) < lengths[:, None]
+    features = np.zeros((*is_token.shape, components.shape[1]), np.float32)
+    features[is_token] = components
+    return TokenFeatures(features, lengths)
+
+
+def _token_vectors(encoder: Encoder, titles: pd.Series, length: int) -> list[np.ndarray]:
+    """For each item, tokens × width. An encoder that has no tokens gives each item a single one."""
+    texts = titles.tolist()
+    bags = Bags.of(texts)
+    encoder = open_encoder(encoder, bags)
+    if isinstance(encoder, Pretrained):
+        return encoder.encode_tokens(texts, length)
+    if isinstance(encoder, WordVectors):
+        sequences = Sequences.of(texts, encoder.words, length)
+        return [encoder.vectors[ids[ids > 0] - 1] for ids in sequences.tokens]
+    return list(encode(encoder, titles, bags)[:, None])
+
+
+def _principal_components(vectors: np.ndarray) -> np.ndarray:
+    """Rows × components, with a standard deviation of 1 over all. It centres `vectors` in place."""
+    vectors -= vectors.mean(axis=0)
+    axes = np.linalg.eigh(vectors.T @ vectors).eigenvectors  # by ascending variance
+    components = vectors @ axes[:, -_PRINCIPAL_COMPONENTS:]
+    return components / (components.std() or 1)

@@ -1,9 +1,7 @@
-"""Pretrained encoders, on tiny models built here, and files of word vectors."""
+"""Pretrained encoders, mostly on tiny models built here."""
 
 import json
 import shutil
-import sqlite3
-from contextlib import closing
 from functools import partial
 
 import huggingface_hub
@@ -11,12 +9,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import safetensors.numpy
+import scipy.special
 import tokenizers
 
 import probrec as pr
 from probrec.serving import storage
-from probrec.text import bert, encoding_cache, pretrained
-from probrec.text.word_vectors import COMMON_WORDS, WordVectors
+from probrec.text import bert, runtimes
+from probrec.text.pretrained import Pretrained
 
 WORDS = ["[UNK]", "red", "green", "wine", "tea"]
 TEXTS = ["red wine", "green tea wine"]
@@ -24,12 +23,6 @@ WIDTH = 4
 BERT_ATTENTION = ("self.query", "self.key", "self.value", "output.dense", "output.LayerNorm")
 MPNET_ATTENTION = ("attn.q", "attn.k", "attn.v", "attn.o", "LayerNorm")
 CLS = {"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}
-
-
-@pytest.fixture(autouse=True)
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("PROBREC_CACHE", str(tmp_path / "cache"))
-    return tmp_path / "cache" / "encodings.sqlite"
 
 
 def write_json(path, content):
@@ -99,6 +92,39 @@ def new_vector(fit, **options):
     return fit.add_items({"new": "red wine"}, **options).text.vectors[-1]
 
 
+def bert_by_hand(arrays, ids):
+    """The states of `tiny_model` for one text, with no padding and one head at a time."""
+
+    def dense(x, name):
+        return x @ arrays[f"encoder.layer.0.{name}.weight"].T + arrays[f"encoder.layer.0.{name}.bias"]
+
+    def norm(x, name):
+        standard = (x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True)
+        return standard * arrays[f"{name}.LayerNorm.weight"] + arrays[f"{name}.LayerNorm.bias"]
+
+    words = arrays["embeddings.word_embeddings.weight"][ids]
+    positions = arrays["embeddings.position_embeddings.weight"][: len(ids)]
+    x = norm(words + positions + arrays["embeddings.token_type_embeddings.weight"][0], "embeddings")
+    heads = []
+    for columns in np.split(np.arange(WIDTH), 2):
+        query = dense(x, "attention.self.query")[:, columns]
+        key = dense(x, "attention.self.key")[:, columns]
+        value = dense(x, "attention.self.value")[:, columns]
+        heads.append(scipy.special.softmax(query @ key.T / np.sqrt(len(columns)), axis=1) @ value)
+    x = norm(x + dense(np.hstack(heads), "attention.output.dense"), "encoder.layer.0.attention.output")
+    hidden = dense(x, "intermediate.dense")
+    return norm(x + dense(hidden * scipy.special.ndtr(hidden), "output.dense"), "encoder.layer.0.output")
+
+
+def test_our_bert_equals_the_forward_pass_by_hand(tmp_path):
+    token_types = np.eye(2, WIDTH, dtype=np.float32)
+    model = tiny_model(tmp_path, more_arrays={"embeddings.token_type_embeddings.weight": token_types})
+    arrays = safetensors.numpy.load_file(tmp_path / "model.safetensors")
+    short, long = Pretrained.open(model).encode_tokens(TEXTS, 9)
+    np.testing.assert_allclose(short, bert_by_hand(arrays, [1, 3]), atol=1e-4)
+    np.testing.assert_allclose(long, bert_by_hand(arrays, [2, 4, 3]), atol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("config", "pool"),
     [
@@ -114,18 +140,18 @@ def new_vector(fit, **options):
 )
 def test_a_model_pools_as_its_config_says(tmp_path, config, pool):
     model = tiny_model(tmp_path, pooling=config)
-    states = pretrained.encode_tokens(model, TEXTS, 9)[1]
-    np.testing.assert_allclose(pretrained.encode(model, TEXTS)[1], np.ravel(pool(states)), atol=1e-6)
+    states = Pretrained.open(model).encode_tokens(TEXTS, 9)[1]
+    np.testing.assert_allclose(Pretrained.open(model).encode(TEXTS)[1], np.ravel(pool(states)), atol=1e-6)
 
 
 def test_a_dense_layer_follows_the_pooling(tmp_path):
     model = tiny_model(tmp_path)
-    pooled = pretrained.encode(model, TEXTS)
+    pooled = Pretrained.open(model).encode(TEXTS)
     write_json(tmp_path / "modules.json", [{"path": "2_Dense", "type": "sentence_transformers.models.Dense"}])
     write_json(tmp_path / "2_Dense/config.json", {"activation_function": "torch.nn.modules.activation.Tanh"})
     arrays = {"linear.weight": np.eye(2, WIDTH), "linear.bias": np.ones(2)}
     safetensors.numpy.save_file(arrays, tmp_path / "2_Dense/model.safetensors")
-    np.testing.assert_allclose(pretrained.encode(model, TEXTS), np.tanh(pooled[:, :2] + 1), atol=1e-6)
+    np.testing.assert_allclose(Pretrained.open(model).encode(TEXTS), np.tanh(pooled[:, :2] + 1), atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -142,7 +168,7 @@ def test_a_long_text_is_cut_to_what_the_model_reads(tmp_path, kind, positions, f
     model = tiny_model(tmp_path, kind, positions)
     for name, content in files.items():
         write_json(tmp_path / name, content)
-    long, exact = pretrained.encode_tokens(model, ["tea " * 600, "tea " * tokens], 999)
+    long, exact = Pretrained.open(model).encode_tokens(["tea " * 600, "tea " * tokens], 999)
     assert long.shape == (tokens, WIDTH)
     np.testing.assert_allclose(long, exact, atol=1e-5)
 
@@ -150,18 +176,18 @@ def test_a_long_text_is_cut_to_what_the_model_reads(tmp_path, kind, positions, f
 def test_another_architecture_runs_from_its_onnx_export(tmp_path):
     model = tiny_model(tmp_path, "electra", pooling=CLS)
     with pytest.raises(pr.InputError, match=r"no onnx/model\.onnx.*'electra'"):
-        pretrained.encode(model, TEXTS)
+        Pretrained.open(model).encode(TEXTS)
     table = np.arange(len(WORDS) * WIDTH, dtype=np.float32).reshape(-1, WIDTH)
     (tmp_path / "onnx").mkdir()
     (tmp_path / "onnx/model.onnx").write_bytes(onnx_lookup(table))
-    np.testing.assert_array_equal(pretrained.encode(model, TEXTS), table[[1, 2]])
+    np.testing.assert_array_equal(Pretrained.open(model).encode(TEXTS), table[[1, 2]])
 
 
 def test_mpnet_is_roberta_with_a_bias_by_distance(tmp_path):
     def states(name, kind, biases):
         arrays = {"encoder.relative_attention_bias.weight": biases} if kind == "mpnet" else {}
         model = tiny_model(tmp_path / name, kind, more_arrays=arrays)
-        return pretrained.encode_tokens(model, ["red wine", "red tea"], 9)
+        return Pretrained.open(model).encode_tokens(["red wine", "red tea"], 9)
 
     biases = np.zeros((32, 2), np.float32)
     usual = states("roberta", "roberta", None)
@@ -188,9 +214,9 @@ def test_a_fit_keeps_its_commit_when_the_hub_moves_on(tmp_path, monkeypatch):
 
     publish("a" * 40, pooling=CLS)
     fit = save_fit("shop/encoder", tmp_path / "fit")
-    before = pretrained.encode("shop/encoder", TEXTS)
+    before = Pretrained.open("shop/encoder").encode(TEXTS)
     publish("b" * 40, seed=1)
-    assert not np.allclose(pretrained.encode("shop/encoder", TEXTS), before)
+    assert not np.allclose(Pretrained.open("shop/encoder").encode(TEXTS), before)
     for again in (None, "shop/encoder"):
         loaded = pr.load(tmp_path / "fit", encoder=again)
         np.testing.assert_allclose(new_vector(loaded), fit.text.vectors[0], atol=1e-4)
@@ -223,65 +249,26 @@ def test_a_file_that_names_its_encoder_alone_still_means_the_mean(tmp_path):
 @pytest.mark.parametrize("damage", [lambda raw: raw[: len(raw) // 2], lambda raw: raw[::-1]])
 def test_a_damaged_cache_of_encodings_heals(tmp_path, cache, monkeypatch, damage):
     model = tiny_model(tmp_path)
-    vectors = pretrained.encode(model, TEXTS)
+    vectors = Pretrained.open(model).encode(TEXTS)
     cache.write_bytes(damage(cache.read_bytes()))
-    np.testing.assert_array_equal(pretrained.encode(model, TEXTS), vectors)
-    monkeypatch.delattr(pretrained, "_batches")
-    np.testing.assert_array_equal(pretrained.encode(model, TEXTS), vectors)
+    np.testing.assert_array_equal(Pretrained.open(model).encode(TEXTS), vectors)
+    monkeypatch.delattr(runtimes, "token_states")
+    np.testing.assert_array_equal(Pretrained.open(model).encode(TEXTS), vectors)
 
 
 def test_encoding_needs_no_cache(tmp_path, monkeypatch):
     model = tiny_model(tmp_path)
-    vectors = pretrained.encode(model, TEXTS)
+    vectors = Pretrained.open(model).encode(TEXTS)
     monkeypatch.setenv("PROBREC_CACHE", str(tmp_path / "config.json" / "cache"))  # not even root can make it
-    np.testing.assert_array_equal(pretrained.encode(model, TEXTS), vectors)
+    np.testing.assert_array_equal(Pretrained.open(model).encode(TEXTS), vectors)
 
 
-def test_a_full_disk_leaves_the_cache_of_encodings_usable(monkeypatch):
-    def connect_with_little_room(*arguments, connect=sqlite3.connect, **options):
-        database = connect(*arguments, **options)
-        database.execute("PRAGMA max_page_count = 5")
-        return database
-
-    monkeypatch.setattr(sqlite3, "connect", connect_with_little_room)
-    encoding_cache.write({b"small": np.ones((1, 4), np.float32)})
-    encoding_cache.write({b"large": np.ones((100, 1000), np.float32)})
-    assert list(encoding_cache.read([b"small", b"large"])) == [b"small"]
-
-
-def test_the_cache_of_encodings_keeps_the_latest_within_its_size(cache, monkeypatch):
-    monkeypatch.setattr(encoding_cache, "MOST_BYTES", 100_000)
-    keys = [bytes([number]) for number in range(40)]
-    for key in keys:
-        encoding_cache.write({key: np.ones((1, 2500), np.float32)})
-    kept = list(encoding_cache.read(keys))
-    assert kept == keys[-len(kept) :]
-    assert cache.stat().st_size < 120_000
-    with closing(sqlite3.connect(cache)) as database:
-        assert database.execute("PRAGMA integrity_check").fetchone() == ("ok",)
-
-
-def read_vectors(tmp_path, content):
-    (tmp_path / "vectors.txt").write_text(content)
-    found = WordVectors.read(tmp_path / "vectors.txt", [])
-    return dict(zip(found.words, found.vectors.tolist(), strict=True))
-
-
-@pytest.mark.parametrize("rows_between", [0, COMMON_WORDS])
-def test_a_word_in_lower_case_goes_before_its_other_spellings(tmp_path, rows_between):
-    content = "Apple 1 1\nParis 2 2\nPARIS 3 3\n" + "tea 0 0\n" * rows_between + "apple 4 4\nAPPLE 5 5\n"
-    vectors = read_vectors(tmp_path, content)
-    assert (vectors["apple"], vectors["paris"]) == ([4, 4], [2, 2])
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        "windows 1 2\nwindows 7 8 9\ntea 3 4\n",
-        "windows 7 8 9\nwindows 1 2\ntea 3 4\n",
-        "new york 8 9\nwindows 1 2\nweb 2.0 8 9\n1 1 / 2 8 9\ntea 3 4\n",
-        "5 2\nwindows 7 8 9\nwindows 8 8 9\nwindows 10 8 9\nwindows 1 2\ntea 3 4\n",
-    ],
-)
-def test_phrases_are_passed_over(tmp_path, content):
-    assert read_vectors(tmp_path, content) == {"windows": [1, 2], "tea": [3, 4]}
+@pytest.mark.slow
+def test_our_bert_equals_its_onnx_export_and_is_cached(public, monkeypatch):
+    texts = ["Gene expression in yeast", "A much longer title, " * 9, "Cà phê"]
+    ours = Pretrained.open("all-MiniLM-L6-v2").encode(texts)
+    (states,) = Pretrained.open("all-MiniLM-L6-v2").encode_tokens(texts[:1], 200)
+    np.testing.assert_allclose(states.mean(0), ours[0], atol=1e-4)
+    np.testing.assert_allclose(ours, Pretrained.open("Xenova/all-MiniLM-L6-v2").encode(texts), atol=1e-4)
+    monkeypatch.delattr(runtimes, "token_states")
+    np.testing.assert_array_equal(Pretrained.open("all-MiniLM-L6-v2").encode(texts[::-1]), ours[::-1])
