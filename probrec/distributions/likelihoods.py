@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax.scipy.special import gammaln
+from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 
 from probrec.errors import InputError
@@ -17,7 +18,10 @@ from probrec.sparse.kernel import MIN_RATE, poisson_term
 from probrec.sparse.simulate import simulate, simulate_densely
 from probrec.sparse.sums import dense_sums, nonzero_sums, term_sums
 
+# The arguments that every likelihood has.
 ARGUMENTS = ("user_factors", "item_factors")
+
+# Users × factors, and items × factors.
 Factors = tuple[jax.Array, jax.Array]
 
 
@@ -35,14 +39,19 @@ class FactorLikelihood(Distribution):
     }
     support = constraints.independent(constraints.nonnegative_integer, 1)
 
-    def __init__(self, user_factors: Any, item_factors: Any, *, validate_args: bool | None = None) -> None:
-        shapes = jnp.shape(user_factors), jnp.shape(item_factors)
-        if not (len(shapes[0]) == len(shapes[1]) == 2 and shapes[0][1] == shapes[1][1]):
+    def __init__(
+        self, user_factors: ArrayLike, item_factors: ArrayLike, *, validate_args: bool | None = None
+    ) -> None:
+        user_shape = jnp.shape(user_factors)
+        item_shape = jnp.shape(item_factors)
+        are_matrices = len(user_shape) == len(item_shape) == 2
+        if not are_matrices or user_shape[1] != item_shape[1]:
             raise InputError(
-                f"Expected users × factors and items × factors, not {shapes[0]} and {shapes[1]}."
+                f"Expected users × factors and items × factors, not {user_shape} and {item_shape}."
             )
-        self.user_factors, self.item_factors = map(_as_floats, (user_factors, item_factors))
-        super().__init__(shapes[0][:1], shapes[1][:1], validate_args=validate_args)
+        self.user_factors = _as_floats(user_factors)
+        self.item_factors = _as_floats(item_factors)
+        super().__init__(batch_shape=user_shape[:1], event_shape=item_shape[:1], validate_args=validate_args)
 
     @property
     def parameters(self) -> dict[str, jax.Array]:
@@ -54,15 +63,19 @@ class FactorLikelihood(Distribution):
         raise NotImplementedError
 
     def bound(self, value: SparseCounts, geometric: Factors, arithmetic: Factors) -> jax.Array:
-        """A lower bound on E[log_prob], from the factors' two means. It is exact where the two are equal."""
+        """A lower bound on each user's E[log_prob], from the factors' means exp E[log x] and E[x].
+
+        The bound is exact where the two means are equal.
+        """
         raise NotImplementedError
 
     def log_prob(self, value: SparseCounts) -> jax.Array:
         self.check_counts(value)
-        factors = self.user_factors, self.item_factors
-        return self.bound(value, factors, factors)
+        factors = (self.user_factors, self.item_factors)
+        return self.bound(value, geometric=factors, arithmetic=factors)
 
-    def check_counts(self, value: Any) -> None:
+    def check_counts(self, value: object) -> None:
+        """Refuse a value that this likelihood does not describe."""
         if not isinstance(value, SparseCounts):
             raise InputError(
                 f"Observe data.counts or SparseCounts.from_scipy(...), not {type(value).__name__}."
@@ -75,17 +88,18 @@ class FactorLikelihood(Distribution):
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> SparseCounts:
         if not sample_shape:
             return self._draw(key)
-        draws = jax.lax.map(self._draw, jax.random.split(key, math.prod(sample_shape)))
+        keys = jax.random.split(key, math.prod(sample_shape))
+        draws = jax.lax.map(self._draw, keys)
         return jax.tree.map(lambda x: x.reshape(*sample_shape, *x.shape[1:]), draws)
 
     def _draw(self, key: jax.Array) -> SparseCounts:
-        return simulate_densely(
-            lambda rate: self.pair(rate).sample(key), self.user_factors, self.item_factors
-        )
+        def draw_counts(rates: jax.Array) -> jax.Array:
+            return self.pair(rates).sample(key)
 
-    # Any other shape would count the matrix once for each place in a plate.
+        return simulate_densely(draw_counts, self.user_factors, self.item_factors)
 
     def expand(self, batch_shape: Sequence[int]) -> Self:
+        """Refuse any other shape, which would count the matrix once for each place in a plate."""
         if tuple(batch_shape) != self.batch_shape:
             raise InputError(
                 f"The counts belong in the user plate alone, not in plates of shape {batch_shape}."
@@ -93,6 +107,7 @@ class FactorLikelihood(Distribution):
         return self
 
     def to_event(self, reinterpreted_batch_ndims: int | None = None) -> Self:
+        """Refuse to make one event of all users, which the user plate would then repeat."""
         if reinterpreted_batch_ndims != 0:
             raise InputError("A user's row of counts is already one event. Leave out to_event().")
         return self
@@ -108,15 +123,23 @@ class PoissonFactorization(FactorLikelihood):
     kind = "poisson"
     pytree_aux_fields = ("capacity",)
 
-    def __init__(self, user_factors: Any, item_factors: Any, *, capacity: int | None = None, **options: Any):
+    def __init__(
+        self,
+        user_factors: ArrayLike,
+        item_factors: ArrayLike,
+        *,
+        capacity: int | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
         self.capacity = capacity
-        super().__init__(user_factors, item_factors, **options)
+        super().__init__(user_factors, item_factors, validate_args=validate_args)
 
     def pair(self, rate: jax.Array) -> Distribution:
         return dist.Poisson(rate)
 
     def bound(self, value: SparseCounts, geometric: Factors, arithmetic: Factors) -> jax.Array:
-        return term_sums(poisson_term, value, *geometric) - _total_rates(*arithmetic) - value.log_factorials
+        nonzeros = term_sums(poisson_term, value, *geometric)
+        return nonzeros - _total_rates(*arithmetic) - value.log_factorials
 
     def _draw(self, key: jax.Array) -> SparseCounts:
         return simulate(key, self.user_factors, self.item_factors, self.capacity)
@@ -131,7 +154,8 @@ class BernoulliPoissonFactorization(PoissonFactorization):
         return dist.Bernoulli(logits=_log_odds(rate))
 
     def bound(self, value: SparseCounts, geometric: Factors, arithmetic: Factors) -> jax.Array:
-        return term_sums(_bernoulli_term, value, *geometric) - _total_rates(*arithmetic)
+        nonzeros = term_sums(_bernoulli_term, value, *geometric)
+        return nonzeros - _total_rates(*arithmetic)
 
     def _draw(self, key: jax.Array) -> SparseCounts:
         return simulate(key, self.user_factors, self.item_factors, self.capacity, binary=True)
@@ -146,23 +170,37 @@ class NegativeBinomialFactorization(FactorLikelihood):
     kind = "negative-binomial"
     arg_constraints: ClassVar = FactorLikelihood.arg_constraints | {"concentration": constraints.positive}
 
-    def __init__(self, user_factors: Any, item_factors: Any, concentration: Any, **options: Any) -> None:
+    def __init__(
+        self,
+        user_factors: ArrayLike,
+        item_factors: ArrayLike,
+        concentration: ArrayLike,
+        *,
+        validate_args: bool | None = None,
+    ) -> None:
         if jnp.ndim(concentration):
             raise InputError(f"The concentration is one number, not of shape {jnp.shape(concentration)}.")
         self.concentration = _as_floats(concentration)
-        super().__init__(user_factors, item_factors, **options)
+        super().__init__(user_factors, item_factors, validate_args=validate_args)
 
     def pair(self, rate: jax.Array) -> Distribution:
         return dist.NegativeBinomial2(rate, self.concentration)
 
     def bound(self, value: SparseCounts, geometric: Factors, arithmetic: Factors) -> jax.Array:
-        shape = self.concentration
+        concentration = self.concentration
 
-        def rest(count: jax.Array, rate: jax.Array) -> jax.Array:
-            return gammaln(count + shape) - gammaln(shape) - count * jnp.log(shape + rate)
+        def log_one_plus(rate: jax.Array) -> jax.Array:
+            return jnp.log1p(rate / concentration)
 
-        zeros = -shape * dense_sums(lambda rate: jnp.log1p(rate / shape), *arithmetic)
-        nonzeros = term_sums(poisson_term, value, *geometric) + nonzero_sums(rest, value, *arithmetic)
+        def dispersion_term(count: jax.Array, rate: jax.Array) -> jax.Array:
+            """What a non-zero adds beside the Poisson's count · log rate − log count!."""
+            log_rising_factorial = gammaln(count + concentration) - gammaln(concentration)
+            return log_rising_factorial - count * jnp.log(concentration + rate)
+
+        # Every pair is scored as a zero, and the non-zeros then add their difference from one.
+        zeros = -concentration * dense_sums(log_one_plus, *arithmetic)
+        poisson_terms = term_sums(poisson_term, value, *geometric)
+        nonzeros = poisson_terms + nonzero_sums(dispersion_term, value, *arithmetic)
         return zeros + nonzeros - value.log_factorials
 
 
@@ -176,47 +214,61 @@ class Factorization(FactorLikelihood):
     pytree_aux_fields = ("family",)
 
     def __init__(
-        self, user_factors: Any, item_factors: Any, family: Callable[[Any], Distribution], **options: Any
+        self,
+        user_factors: ArrayLike,
+        item_factors: ArrayLike,
+        family: Callable[[jax.Array], Distribution],
+        *,
+        validate_args: bool | None = None,
     ) -> None:
         self.family = family
-        if shape := family(jnp.ones(())).shape():
+        shape = family(jnp.ones(())).shape()
+        if shape:
             raise InputError(f"For one rate, the family must describe one count, not the shape {shape}.")
-        super().__init__(user_factors, item_factors, **options)
+        super().__init__(user_factors, item_factors, validate_args=validate_args)
 
     def pair(self, rate: jax.Array) -> Distribution:
         return self.family(rate)
 
     def log_prob(self, value: SparseCounts) -> jax.Array:
-        def of_zero(rate: jax.Array) -> jax.Array:
+        def zero_log_prob(rate: jax.Array) -> jax.Array:
             return self.pair(rate).log_prob(jnp.zeros(()))
 
-        def excess(count: jax.Array, rate: jax.Array) -> jax.Array:
-            return self.pair(rate).log_prob(count) - of_zero(rate)
+        def excess_over_zero(count: jax.Array, rate: jax.Array) -> jax.Array:
+            return self.pair(rate).log_prob(count) - zero_log_prob(rate)
 
         self.check_counts(value)
-        factors = self.user_factors, self.item_factors
-        return dense_sums(of_zero, *factors) + nonzero_sums(excess, value, *factors)
+        zeros = dense_sums(zero_log_prob, self.user_factors, self.item_factors)
+        nonzeros = nonzero_sums(excess_over_zero, value, self.user_factors, self.item_factors)
+        return zeros + nonzeros
 
 
-LIKELIHOODS: dict[str, Any] = {
+# The likelihoods that a setting or a saved fit can name.
+LIKELIHOODS: dict[str, type[FactorLikelihood]] = {
     likelihood.kind: likelihood
     for likelihood in (PoissonFactorization, BernoulliPoissonFactorization, NegativeBinomialFactorization)
 }
 
 
-def _as_floats(x: Any) -> jax.Array:
-    """The very same array if it can be, so that engines recognise a site's value."""
-    return x if isinstance(x, jax.Array) and x.dtype == jnp.result_type(float) else jnp.asarray(x, float)
+def _as_floats(x: ArrayLike) -> jax.Array:
+    """An array of floats stays the very same object, by which engines recognise a site's value."""
+    if isinstance(x, jax.Array) and x.dtype == jnp.result_type(float):
+        return x
+    return jnp.asarray(x, float)
 
 
 def _total_rates(theta: jax.Array, beta: jax.Array) -> jax.Array:
+    """Each user's Σ_i θ_u · β_i, without visiting the pairs."""
     return (theta * column_sums(beta)).sum(1)
 
 
 def _log_odds(rate: jax.Array) -> jax.Array:
+    """The log odds that a Poisson count is above 0, which are log(exp(rate) − 1)."""
     return rate + jnp.log(-jnp.expm1(-rate))
 
 
 def _bernoulli_term(values: jax.Array, rates: jax.Array) -> tuple[jax.Array, jax.Array]:
-    rates, used = jnp.maximum(rates, MIN_RATE), jnp.sign(values)
-    return used * _log_odds(rates), -used / jnp.expm1(-rates)
+    """The log odds of each used pair, and their slope in the rate."""
+    rates = jnp.maximum(rates, MIN_RATE)
+    is_used = jnp.sign(values)
+    return is_used * _log_odds(rates), -is_used / jnp.expm1(-rates)

@@ -5,25 +5,28 @@ import scipy.sparse as sp
 
 
 def with_data(matrix: sp.csr_array, data: np.ndarray) -> sp.csr_array:
+    """A matrix with other values in the same places. It shares the indices of `matrix`."""
     return sp.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
 def as_ones(matrix: sp.csr_array) -> sp.csr_array:
+    """1 wherever the matrix stores an entry, a zero too."""
     return with_data(matrix, np.ones(matrix.nnz, np.float32))
-
-
-def entry_rows(matrix: sp.csr_array) -> np.ndarray:
-    return np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
-
-
-def row_means(matrix: sp.csr_array) -> np.ndarray:
-    """Of the stored entries. A row with none has the mean of all."""
-    sizes = np.diff(matrix.indptr)
-    return np.where(
-        sizes, matrix.sum(axis=1, dtype=float) / np.maximum(sizes, 1), matrix.data.mean(dtype=float)
-    ).astype(np.float32)
 
 
 def pattern(matrix: sp.csr_array) -> sp.csr_array:
     """True wherever the matrix stores an entry, a zero too."""
     return with_data(matrix, np.ones(matrix.nnz, bool))
+
+
+def entry_rows(matrix: sp.csr_array) -> np.ndarray:
+    """The row of each stored entry, as `matrix.indices` is its column."""
+    return np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
+
+
+def row_means(matrix: sp.csr_array) -> np.ndarray:
+    """The mean of each row's stored entries. A row with none gets the mean of all entries."""
+    lengths = np.diff(matrix.indptr)
+    means = matrix.sum(axis=1, dtype=float) / np.maximum(lengths, 1)
+    overall_mean = matrix.data.mean(dtype=float)
+    return np.where(lengths > 0, means, overall_mean).astype(np.float32)

@@ -1,132 +1,195 @@
-"""The one pass over the non-zeros that fitting and scoring share."""
+"""The one pass over the non-zeros that fitting and scoring share.
+
+`own` holds the factors of the matrix's rows, and `other` those of its columns. So the rate of an entry is
+rate[r, c] = own[r] · other[c], whether the rows are users or items.
+"""
 
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.sharding import PartitionSpec
+from jax.sharding import Mesh, PartitionSpec
 
+from probrec.sparse.blocks import ceil_div
 from probrec.sparse.compiler import padded_rows
-from probrec.sparse.tiles import AXIS, Tiles
+from probrec.sparse.tiles import AXIS, Block, TileSource
 
-# (row indices, column indices) → a multiplier for each entry
-EntryScale = Callable[[jax.Array, jax.Array], jax.Array]
+# From row indices and column indices to a multiplier for each entry.
+EntryScale = Callable[[jax.Array, jax.Array], jax.Array | float]
 
-# (values, rates) → each entry's term, and its slope in the rate. Both are 0 where the value is.
+# From values and rates to each entry's term, and its slope in the rate. Both are 0 where the value is.
 Term = Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]]
 
+# The same, from a whole block and its rates.
+BlockTerm = Callable[[Block, jax.Array], tuple[jax.Array, jax.Array]]
+
 MIN_RATE = 1e-30
-_ROWS_IN_CACHE = 1 << 16
+
+_MAX_CACHED_ROWS = 1 << 16
+_MAX_UNPADDED_FACTORS = 20
+_MIN_VECTORISED_FACTORS = 64
+_FACTORS_PER_VECTOR = 16
+
+
+class RowSums(NamedTuple):
+    """Two sums over each row's entries. Under `jit`, one that is not used costs nothing."""
+
+    gradient: jax.Array  # Σ_c slope · other[c], the gradient of the terms in `own`: rows × factors
+    terms: jax.Array  # Σ_c term
 
 
 def sparse_pass(
-    tiles: Tiles,
+    tiles: TileSource,
     own: jax.Array,
     other: jax.Array,
     term: Term,
     scale: EntryScale | None = None,
     scale_terms: bool = False,
-) -> tuple[jax.Array, jax.Array]:
-    """With rate[r, c] = own[r] · other[c], two sums over each row's entries.
+) -> RowSums:
+    """Sum a term and its gradient over each row's entries.
 
-    Returns:
-        Σ_c scale · slope · other[c], of shape rows × factors, and Σ_c term, of shape rows. The first is the
-        second's gradient. An unused one costs nothing under `jit`.
+    `scale` multiplies each entry's slope and, with `scale_terms`, its term too.
     """
 
-    def scaled_term(block: Tiles, rates: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def scaled_term(block: Block, rates: jax.Array) -> tuple[jax.Array, jax.Array]:
         terms, slopes = term(block.values, rates)
         if scale is None:
             return terms, slopes
         scales = scale(block.rows[:, None], block.columns)
-        return terms * scales if scale_terms else terms, slopes * scales
+        if scale_terms:
+            terms = terms * scales
+        return terms, slopes * scales
 
-    sums, terms = entry_pass(tiles, own, other, scaled_term)
-    return sums, terms.sum(1)  # only now: inside a sum, log is not vectorised
+    sums = entry_pass(tiles, own, other, scaled_term)
+    # The terms are summed across a tile only here, because a log inside a sum is not vectorised.
+    return RowSums(sums.gradient, sums.terms.sum(1))
 
 
 def entry_pass(
-    tiles: Tiles,
-    own: jax.Array,
-    other: jax.Array,
-    term: Callable[[Tiles, jax.Array], tuple[jax.Array, jax.Array]],
-    width: int = 0,
-) -> tuple[jax.Array, jax.Array]:
-    """The same, where `term` sees a whole block. It may give `width` terms a tile, summed by row."""
+    tiles: TileSource, own: jax.Array, other: jax.Array, term: BlockTerm, terms_per_tile: int | None = None
+) -> RowSums:
+    """Like `sparse_pass`, where `term` sees a whole block, and the terms come back as rows × terms_per_tile.
+
+    By default a tile has one term for each of its entries.
+    """
+    if terms_per_tile is None:
+        terms_per_tile = tiles.shape[-1]
     if tiles.mesh is None:
-        return _local_pass(tiles, own, other, term, width, 0, 0)
+        return _local_pass(tiles, own, other, term, terms_per_tile)
+    if tiles.by_user:
+        sums = _sharded_user_pass(tiles, own, other, term, terms_per_tile, tiles.mesh)
+    else:
+        sums = _sharded_item_pass(tiles, own, other, term, terms_per_tile, tiles.mesh)
+    return RowSums(sums.gradient[: len(own)], sums.terms[: len(own)])
 
-    def on_device(tiles: Tiles, own: jax.Array, other: jax.Array) -> Any:
-        """Users' sums stay where they are. Items' are added up over the devices."""
-        first = jax.lax.axis_index(AXIS) * len(own if tiles.by_user else other)
-        if tiles.by_user:
-            return _local_pass(tiles, own, other, term, width, first, 0)
-        return jax.lax.psum(_local_pass(tiles, own, other, term, width, 0, first), AXIS)
 
-    sides, specs = [own, other], [PartitionSpec(), PartitionSpec()]
-    sides[not tiles.by_user] = padded_rows(sides[not tiles.by_user], tiles.mesh.size)
-    specs[not tiles.by_user] = PartitionSpec(AXIS)
+def _sharded_user_pass(
+    tiles: TileSource, users: jax.Array, items: jax.Array, term: BlockTerm, terms_per_tile: int, mesh: Mesh
+) -> RowSums:
+    """A device has all the entries of its users, so their sums stay where they are."""
+
+    def on_device(tiles: TileSource, users: jax.Array, items: jax.Array) -> RowSums:
+        first_user = jax.lax.axis_index(AXIS) * len(users)
+        return _local_pass(tiles, users, items, term, terms_per_tile, first_row=first_user)
+
+    in_specs = (tiles.spec, PartitionSpec(AXIS), PartitionSpec())
     run = jax.shard_map(
-        on_device, mesh=tiles.mesh, in_specs=(tiles.spec, *specs), out_specs=specs[0], check_vma=False
+        on_device, mesh=mesh, in_specs=in_specs, out_specs=PartitionSpec(AXIS), check_vma=False
     )
-    sums, terms = run(tiles, *sides)
-    return sums[: len(own)], terms[: len(own)]
+    return run(tiles, padded_rows(users, mesh.size), items)
+
+
+def _sharded_item_pass(
+    tiles: TileSource, items: jax.Array, users: jax.Array, term: BlockTerm, terms_per_tile: int, mesh: Mesh
+) -> RowSums:
+    """A device has some entries of every item, so the sums are added up over the devices."""
+
+    def on_device(tiles: TileSource, items: jax.Array, users: jax.Array) -> RowSums:
+        first_user = jax.lax.axis_index(AXIS) * len(users)
+        sums = _local_pass(tiles, items, users, term, terms_per_tile, first_column=first_user)
+        return jax.lax.psum(sums, AXIS)
+
+    in_specs = (tiles.spec, PartitionSpec(), PartitionSpec(AXIS))
+    run = jax.shard_map(on_device, mesh=mesh, in_specs=in_specs, out_specs=PartitionSpec(), check_vma=False)
+    return run(tiles, items, padded_rows(users, mesh.size))
 
 
 def _local_pass(
-    tiles: Tiles, own: jax.Array, other: jax.Array, term: Any, width: int, first_row: Any, first_column: Any
-) -> tuple[jax.Array, jax.Array]:
-    factors = own.shape[1]
-    dtype = jnp.result_type(own, other)  # float32, unless 64-bit JAX gives wider factors
-    own, other = (_pad_factors(x.astype(dtype), max(len(own), len(other))) for x in (own, other))
+    tiles: TileSource,
+    own: jax.Array,
+    other: jax.Array,
+    term: BlockTerm,
+    terms_per_tile: int,
+    first_row: jax.Array | int = 0,
+    first_column: jax.Array | int = 0,
+) -> RowSums:
+    """The pass on one device. On a mesh, `own` starts at `first_row` and `other` at `first_column`."""
+    n_factors = own.shape[1]
+    dtype = jnp.result_type(own, other)  # This is float32, unless 64-bit JAX gives wider factors.
+    padding = _padded_factor_count(n_factors, max(len(own), len(other))) - n_factors
+    own = jnp.pad(own.astype(dtype), ((0, 0), (0, padding)))
+    other = jnp.pad(other.astype(dtype), ((0, 0), (0, padding)))
 
-    def add_block(totals: tuple[jax.Array, jax.Array], block: Tiles) -> tuple[jax.Array, jax.Array]:
-        rows, columns = (
-            (block.rows - first_row, block.columns - first_column)
-            if tiles.mesh
-            else (block.rows, block.columns)
-        )
-        terms, slopes = term(block, (_take(other, columns) * _take(own, rows)[:, None]).sum(-1))
-        # Unrolled, the sum over a tile becomes one loop that never stores the rows it gathers.
-        sums = sum(_take(other, columns[:, at]) * slopes[:, at, None] for at in range(slopes.shape[1]))
-        return _add(totals[0], rows, sums), _add(totals[1], rows, terms)
+    def add_block(totals: RowSums, block: Block) -> RowSums:
+        rows = block.rows
+        columns = block.columns
+        if tiles.mesh is not None:
+            rows = rows - first_row
+            columns = columns - first_column
+        rates = (_take_rows(other, columns) * _take_rows(own, rows)[:, None]).sum(-1)
+        terms, slopes = term(block, rates)
+        # Unrolled, the sum over a tile becomes one loop that never stores the rows that it gathers.
+        slots = range(slopes.shape[1])
+        gradient = sum(_take_rows(other, columns[:, slot]) * slopes[:, slot, None] for slot in slots)
+        return RowSums(_add_rows(totals.gradient, rows, gradient), _add_rows(totals.terms, rows, terms))
 
-    no_terms = jnp.zeros((len(own), width or tiles.shape[-1]), dtype)
-    sums, terms = tiles.scan(add_block, (jnp.zeros_like(own), no_terms))
-    return sums[:, :factors], terms
+    zeros = RowSums(terms=jnp.zeros((len(own), terms_per_tile), dtype), gradient=jnp.zeros_like(own))
+    totals = tiles.scan(add_block, zeros)
+    return RowSums(totals.gradient[:, :n_factors], totals.terms)
 
 
 def poisson_term(values: jax.Array, rates: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The term value · log rate, and its slope."""
     rates = jnp.maximum(rates, MIN_RATE)
     return values * jnp.log(rates), values / rates
 
 
 def ratio_pass(
-    tiles: Tiles, own: jax.Array, other: jax.Array, scale: EntryScale | None = None
-) -> tuple[jax.Array, jax.Array]:
-    """Σ_c scale · value / rate · other[c], and Σ_c value · log rate."""
+    tiles: TileSource, own: jax.Array, other: jax.Array, scale: EntryScale | None = None
+) -> RowSums:
+    """The Poisson sums: Σ_c scale · value / rate · other[c], and Σ_c value · log rate."""
     return sparse_pass(tiles, own, other, poisson_term, scale)
 
 
-def product(tiles: Tiles, n_rows: int, other: jax.Array) -> jax.Array:
+def product(tiles: TileSource, n_rows: int, other: jax.Array) -> jax.Array:
     """The sparse matrix times a dense one."""
-    unused = jnp.zeros((n_rows, other.shape[1]), other.dtype)
-    return sparse_pass(tiles, unused, other, lambda values, _: (values, values))[0]
+
+    def value_as_slope(values: jax.Array, rates: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return values, values
+
+    unused_factors = jnp.zeros((n_rows, other.shape[1]), other.dtype)
+    return sparse_pass(tiles, unused_factors, other, value_as_slope).gradient
 
 
-def _pad_factors(x: jax.Array, rows: int) -> jax.Array:
-    """LLVM unrolls a sum of under 64 terms instead of vectorising it, so in the cache 64 beats 24."""
-    factors = x.shape[1]
-    width = factors if factors <= 20 else max(64 * (rows <= _ROWS_IN_CACHE), -(-factors // 16) * 16)
-    return jnp.pad(x, ((0, 0), (0, width - factors)))
+def _padded_factor_count(n_factors: int, n_rows: int) -> int:
+    """LLVM unrolls a sum of under 64 terms instead of vectorising it, so in the cache 64 factors beat 24."""
+    if n_factors <= _MAX_UNPADDED_FACTORS:
+        return n_factors
+    whole_vectors = ceil_div(n_factors, _FACTORS_PER_VECTOR) * _FACTORS_PER_VECTOR
+    if n_rows > _MAX_CACHED_ROWS:
+        return whole_vectors
+    return max(whole_vectors, _MIN_VECTORISED_FACTORS)
 
 
-def _take(x: jax.Array, rows: jax.Array) -> jax.Array:
-    """x[rows], which would take several times as long to trace."""
-    axes = jax.lax.GatherDimensionNumbers((rows.ndim,), (0,), (0,))
-    return jax.lax.gather(x, jax.lax.expand_dims(rows, [-1]), axes, (1, x.shape[1]), mode="promise_in_bounds")
+def _take_rows(x: jax.Array, rows: jax.Array) -> jax.Array:
+    """The same as x[rows], which would take several times as long to trace."""
+    axes = jax.lax.GatherDimensionNumbers(
+        offset_dims=(rows.ndim,), collapsed_slice_dims=(0,), start_index_map=(0,)
+    )
+    indices = jax.lax.expand_dims(rows, [-1])
+    return jax.lax.gather(x, indices, axes, slice_sizes=(1, x.shape[1]), mode="promise_in_bounds")
 
 
-def _add(x: jax.Array, rows: jax.Array, terms: jax.Array | int) -> jax.Array:
+def _add_rows(x: jax.Array, rows: jax.Array, terms: jax.Array | int) -> jax.Array:
     return x.at[rows].add(jnp.astype(terms, x.dtype), mode="promise_in_bounds", wrap_negative_indices=False)

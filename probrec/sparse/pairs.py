@@ -1,6 +1,7 @@
 """Pairs of a used and an unused item: drawing the latter, and the sum of log σ(difference) over the pairs."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,78 +9,123 @@ import numpy as np
 import scipy.sparse as sp
 
 from probrec.sparse.counts import SparseCounts
+from probrec.sparse.csr import entry_rows
 from probrec.sparse.kernel import entry_pass
-from probrec.sparse.tiles import Tiles
+from probrec.sparse.tiles import Block
+
+_MAX_SCORE = 40  # The ratio of two odds then still fits a float32.
 
 
 class Unused(NamedTuple):
-    """Finds a user's n-th unused item by bisecting their used ones."""
+    """The items that each user has not used. The n-th of them is found by bisecting the used ones."""
 
-    starts: Any
-    unused_before: Any  # by non-zero: how many of its user's unused items have a lower index
-    sizes: Any  # by user
-    halvings: Any
+    indptr: jax.Array  # Where each user's non-zeros start, as in a CSR matrix.
+    unused_before: jax.Array  # For each non-zero, how many of its user's unused items have a lower index.
+    n_unused: jax.Array  # For each user.
+    bisections: jax.Array  # Enough for the longest row.
 
     @classmethod
     def of(cls, matrix: sp.csr_array) -> "Unused":
-        lengths = np.diff(matrix.indptr)
-        before = matrix.indices - (np.arange(matrix.nnz) - np.repeat(matrix.indptr[:-1], lengths))
-        arrays = matrix.indptr, before, matrix.shape[1] - lengths, np.array(int(lengths.max()).bit_length())
-        return cls(*jax.device_put([x.astype(np.int32) for x in arrays]))
+        n_used = np.diff(matrix.indptr)
+        used_before = np.arange(matrix.nnz) - matrix.indptr[entry_rows(matrix)]
+        return cls(
+            indptr=_int32_on_device(matrix.indptr),
+            unused_before=_int32_on_device(matrix.indices - used_before),
+            n_unused=_int32_on_device(matrix.shape[1] - n_used),
+            bisections=_int32_on_device(int(n_used.max()).bit_length()),
+        )
 
     def draw(self, key: jax.Array, count: int) -> jax.Array:
-        """Users × count, uniformly. A user who has used every item gets an index past the last."""
-        places = (jax.random.uniform(key, (len(self.sizes), count)) * self.sizes[:, None]).astype(int)
+        """Users × count items, drawn uniformly. A user with no unused item gets an index past the last."""
+        uniform = jax.random.uniform(key, (len(self.n_unused), count))
+        ranks = (uniform * self.n_unused[:, None]).astype(int)
 
-        def halve(_: int, bounds: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        def bisect(_: int, bounds: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
             low, high = bounds
             middle = (low + high) // 2
-            is_below = (self.unused_before.at[middle].get(mode="clip") <= places) & (low < high)
-            return jnp.where(is_below, middle + 1, low), jnp.where(is_below, high, middle)
+            is_before = (self.unused_before.at[middle].get(mode="clip") <= ranks) & (low < high)
+            low = jnp.where(is_before, middle + 1, low)
+            high = jnp.where(is_before, high, middle)
+            return low, high
 
-        first, last = (
-            jnp.broadcast_to(x[:, None], places.shape) for x in (self.starts[:-1], self.starts[1:])
-        )
-        return places + jax.lax.fori_loop(0, self.halvings, halve, (first, last))[0] - first
+        starts = self.indptr[:-1]
+        stops = self.indptr[1:]
+        low = jnp.broadcast_to(starts[:, None], ranks.shape)
+        high = jnp.broadcast_to(stops[:, None], ranks.shape)
+        next_used, _ = jax.lax.fori_loop(0, self.bisections, bisect, (low, high))
+        # An item's index is its rank among the unused ones, plus the number of used ones before it.
+        return ranks + next_used - low
+
+
+def _int32_on_device(x: np.ndarray | int) -> jax.Array:
+    return jax.device_put(np.array(x, np.int32))
+
+
+class _Gradients(NamedTuple):
+    theta: jax.Array
+    beta: jax.Array
 
 
 @jax.custom_vjp
 def preference_sum(
     counts: SparseCounts, negatives: jax.Array, theta: jax.Array, beta: jax.Array
 ) -> jax.Array:
-    """Over the non-zeros (u, i), the mean over u's negatives j of log σ(θ_u · (β_i − β_j))."""
-    return _forward(counts, negatives, theta, beta)[0]
+    """The sum over the non-zeros (u, i) of the mean over u's negatives j of log σ(θ_u · (β_i − β_j))."""
+    total, _ = _forward(counts, negatives, theta, beta)
+    return total
 
 
 def _forward(
     counts: SparseCounts, negatives: jax.Array, theta: jax.Array, beta: jax.Array
-) -> tuple[Any, Any]:
-    width = negatives.shape[1]
-    rivals = jnp.take(beta, negatives, 0, mode="clip")
-    rival_odds = jnp.where(negatives < len(beta), _odds((rivals * theta[:, None]).sum(-1)), 0)
+) -> tuple[jax.Array, _Gradients]:
+    """With ratio = odds_j / odds_i, a pair's term is −log(1 + ratio), and its slope ratio / (1 + ratio)."""
+    n_negatives = negatives.shape[1]
+    negative_factors = jnp.take(beta, negatives, 0, mode="clip")  # users × negatives × factors
+    is_item = negatives < len(beta)
+    negative_scores = (negative_factors * theta[:, None]).sum(-1)
+    negative_odds = jnp.where(is_item, _odds(negative_scores), 0)
 
-    def by_user(block: Tiles, scores: jax.Array) -> tuple[jax.Array, Any]:
-        odds, theirs, used = _odds(scores), rival_odds[block.rows], block.values != 0
-        ratios = [used * theirs[:, [at]] / odds for at in range(width)]
-        upsets = [ratio / (width + width * ratio) for ratio in ratios]
-        logs: Any = -sum(jnp.log(1 + ratio) for ratio in ratios) / width
-        return jnp.stack([x.sum(1) for x in (logs, *upsets)], 1), sum(upsets)
+    def user_term(block: Block, scores: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """A tile has 1 + n_negatives terms: its sum of logs, and its sum of slopes for each negative."""
+        odds = _odds(scores)
+        tile_negative_odds = negative_odds[block.rows]
+        is_used = block.values != 0
+        ratios = [is_used * tile_negative_odds[:, [j]] / odds for j in range(n_negatives)]
+        slopes = [ratio / (n_negatives + n_negatives * ratio) for ratio in ratios]
+        logs = -_add_up(jnp.log(1 + ratio) for ratio in ratios) / n_negatives
+        terms = jnp.stack([x.sum(1) for x in (logs, *slopes)], 1)
+        return terms, _add_up(slopes)
 
-    def by_item(block: Tiles, scores: jax.Array) -> tuple[jax.Array, jax.Array]:
-        theirs = rival_odds.at[block.columns].get(mode="promise_in_bounds")
-        slopes = (theirs / (theirs + _odds(scores)[..., None])).mean(-1) * (block.values != 0)
+    def item_term(block: Block, scores: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Only the gradient of this pass is used, so the slopes stand in for the terms."""
+        entry_negative_odds = negative_odds.at[block.columns].get(mode="promise_in_bounds")
+        pair_slopes = entry_negative_odds / (entry_negative_odds + _odds(scores)[..., None])
+        slopes = pair_slopes.mean(-1) * (block.values != 0)
         return slopes, slopes
 
-    user_slopes, totals = entry_pass(counts.by_user, theta, beta, by_user, 1 + width)
-    pushes = totals[:, 1:, None]
-    item_slopes = entry_pass(counts.by_item, beta, theta, by_item)[0]
-    item_slopes = item_slopes.at[negatives].add(-pushes * theta[:, None], mode="drop")
-    return totals[:, 0].sum(), (user_slopes - (pushes * rivals).sum(1), item_slopes)
+    by_user = entry_pass(counts.by_user, theta, beta, user_term, terms_per_tile=1 + n_negatives)
+    negative_slopes = by_user.terms[:, 1:, None]
+    by_item = entry_pass(counts.by_item, beta, theta, item_term)
+
+    # The passes give the gradients through the used items. The negatives pull the other way.
+    beta_gradient = by_item.gradient.at[negatives].add(-negative_slopes * theta[:, None], mode="drop")
+    total = by_user.terms[:, 0].sum()
+    theta_gradient = by_user.gradient - (negative_slopes * negative_factors).sum(1)
+    return total, _Gradients(theta_gradient, beta_gradient)
 
 
-preference_sum.defvjp(_forward, lambda slopes, weight: (None, None, *(weight * x for x in slopes)))
+def _backward(gradients: _Gradients, cotangent: jax.Array) -> tuple[None, None, jax.Array, jax.Array]:
+    return None, None, cotangent * gradients.theta, cotangent * gradients.beta
+
+
+preference_sum.defvjp(_forward, _backward)
+
+
+def _add_up(arrays: Iterable[jax.Array]) -> jax.Array:
+    """An unrolled sum, which XLA fuses with the code that makes its terms."""
+    return jnp.asarray(sum(arrays))
 
 
 def _odds(scores: jax.Array) -> jax.Array:
-    """With these, a pair's σ costs a division and no exp."""
-    return jnp.exp(jnp.clip(scores, -40, 40))
+    """From the odds of its two items, a pair's σ costs a division and no exp."""
+    return jnp.exp(jnp.clip(scores, -_MAX_SCORE, _MAX_SCORE))

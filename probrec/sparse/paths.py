@@ -1,6 +1,6 @@
 """Sums over the paths of a bipartite graph, from a block of rows at a time."""
 
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,51 +11,78 @@ MAX_PATH_LENGTH = 21
 
 
 def edge_weights(values: sp.csr_array, by_degree: bool) -> sp.csr_array:
-    """Plain weights are in float64, as their long paths add up to huge sums."""
+    """The values over their maximum or, `by_degree`, over the geometric mean of their two ends' degrees."""
     if not by_degree:
+        # These weights need float64, because their long paths add up to huge sums.
         return values.astype(float) / values.data.max()
-    rows, columns = (1 / np.sqrt(np.maximum(values.sum(axis=axis), np.float32(1e-30))) for axis in (1, 0))
-    return values.multiply(rows[:, None]).multiply(columns).tocsr()
+    row_scales = _inverse_sqrt(values.sum(axis=1))
+    column_scales = _inverse_sqrt(values.sum(axis=0))
+    return values.multiply(row_scales[:, None]).multiply(column_scales).tocsr()
+
+
+def _inverse_sqrt(degrees: np.ndarray) -> np.ndarray:
+    return 1 / np.sqrt(np.maximum(degrees, np.float32(1e-30)))
 
 
 class Paths:
+    """The paths that start at a row of `edges`. Even lengths end at rows, and odd ones at columns."""
+
     def __init__(self, edges: sp.csr_array) -> None:
-        self.edges, self._back = edges, edges.T.tocsr()
+        self.edges = edges
+        self._transposed = edges.T.tocsr()
 
-    def sums(self, rows: np.ndarray, length: int, damping: float | None) -> Any:
-        """From these rows to all rows or, if `length` is odd, to all columns. Sparse for a length of 2.
+    def sums(self, rows: np.ndarray, length: int, damping: float | None) -> np.ndarray | sp.csr_array:
+        """The weight of the paths from these rows to each end: rows × ends, and sparse for a length of 2.
 
-        A path weighs the product of its edges. With `damping`, the shorter lengths down to 2 or 3 count too.
+        A path weighs the product of its edges. With `damping`, the shorter lengths down to 2 or 3 count too,
+        and each two further edges multiply a path's weight by it.
         """
         if length == 2:
-            return self.edges[rows] @ self._back
-        total: Any = 0
-        for step, reach in zip(range(2, length + 1), self._spread(rows), strict=False):
-            if step % 2 == length % 2 and (damping or step == length):
-                total += (damping or 1) ** (step // 2 - 1) * reach
+            return self.edges[rows] @ self._transposed
+        if not damping:
+            longest = next(sums for step, sums in self._walk(rows, length) if step == length)
+            return longest.T
+        damped = (
+            damping ** (step // 2 - 1) * sums
+            for step, sums in self._walk(rows, length)
+            if step % 2 == length % 2
+        )
+        total = next(damped)
+        for sums in damped:
+            total += sums
         return total.T
 
     def full_length(self, odd: bool) -> int:
-        """The first at which paths join all the pairs that they ever will, or else `MAX_PATH_LENGTH`."""
+        """The first odd or even length at which paths join all the pairs that they ever will.
 
-        def of_block(rows: np.ndarray) -> int:
-            joined: Any = -1
-            for step, reach in zip(range(2, MAX_PATH_LENGTH + 1), self._spread(rows), strict=False):
-                if step % 2 == odd:
-                    if joined == (joined := np.count_nonzero(reach)):
-                        return step - 2
-                    reach /= np.maximum(reach.max(0), 1e-300)
-            return MAX_PATH_LENGTH - (not odd)
+        It is at most `MAX_PATH_LENGTH`.
+        """
+        lengths = range(3 if odd else 2, MAX_PATH_LENGTH + 1, 2)
 
-        return max(map_blocks(of_block, self.dense_blocks()))
+        def block_length(rows: np.ndarray) -> int:
+            joined_before = -1
+            for length, sums in self._walk(rows, MAX_PATH_LENGTH):
+                if length not in lengths:
+                    continue
+                joined = int(np.count_nonzero(sums))
+                if joined == joined_before:
+                    return length - 2
+                joined_before = joined
+                # The walk goes on from this array, so scaling it in place keeps the sums in range.
+                sums /= np.maximum(sums.max(0), 1e-300)
+            return lengths[-1]
+
+        return max(map_blocks(block_length, self.dense_blocks()))
 
     def dense_blocks(self) -> list[np.ndarray]:
+        """Blocks of rows whose dense sums take a bounded memory."""
         return row_blocks(np.arange(self.edges.shape[0]), max(self.edges.shape))
 
-    def _spread(self, rows: np.ndarray) -> Any:
-        """Ends × rows, for the lengths 2, 3 and so on."""
-        reach = (self.edges[rows] @ self._back).T.toarray(order="C")
-        while True:
-            yield reach
-            yield (reach := self._back @ reach)
-            reach = self.edges @ reach
+    def _walk(self, rows: np.ndarray, max_length: int) -> Iterator[tuple[int, np.ndarray]]:
+        """Each length from 2 to `max_length`, with its sums as ends × rows."""
+        sums = (self.edges[rows] @ self._transposed).T.toarray(order="C")
+        yield 2, sums
+        for length in range(3, max_length + 1):
+            last_edges = self._transposed if length % 2 else self.edges
+            sums = last_edges @ sums
+            yield length, sums

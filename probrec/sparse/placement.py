@@ -1,124 +1,123 @@
-"""Tiles on several devices, or left on the host. Each device has one range of the users."""
+"""Where the tiles lie: on several devices, or on the host. Each device has one range of the users."""
 
-import itertools
-from dataclasses import dataclass, replace
-from typing import Any
-from weakref import WeakValueDictionary
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import jax
 import numpy as np
 import scipy.sparse as sp
-from jax.sharding import Mesh, NamedSharding
-from jax.sharding import PartitionSpec as Spec
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from probrec.errors import InputError
+from probrec.sparse import streaming
+from probrec.sparse.blocks import ceil_div
 from probrec.sparse.processes import all_gather
-from probrec.sparse.tiles import AXIS, Tiles, tile_width
-
-_on_host: WeakValueDictionary[int, Any] = WeakValueDictionary()
-_keys = itertools.count()
-
-
-@jax.tree_util.register_pytree_node_class
-class StreamedTiles:
-    """Tiles that stay in the host's memory, and visit the device a block at a time."""
-
-    def __init__(
-        self, keys: Any, shape: tuple[int, ...], mesh: Mesh | None, by_user: bool, held: Any = None
-    ) -> None:
-        self.keys, self.shape, self.mesh, self.by_user, self._held = keys, shape, mesh, by_user, held
-
-    def tree_flatten(self) -> tuple[Any, Any]:
-        return (self.keys,), (self.shape, self.mesh, self.by_user)
-
-    @classmethod
-    def tree_unflatten(cls, static: Any, leaves: Any) -> "StreamedTiles":
-        return cls(leaves[0], *static)
-
-    @property
-    def spec(self) -> Spec:
-        return Spec(AXIS)
-
-    def scan(self, add_block: Any, totals: Any) -> Any:
-        shapes = (self.shape[1:2], np.int32), (self.shape[1:], np.int32), (self.shape[1:], np.float32)
-        like = Tiles(*(jax.ShapeDtypeStruct(*one) for one in shapes))  # type: ignore[arg-type]
-
-        def fetch(key: Any, at: Any) -> Tiles:
-            return jax.tree.map(lambda x: x[int(at)], _on_host[int(key)])
-
-        return jax.lax.fori_loop(
-            0,
-            self.shape[0],
-            lambda at, x: add_block(x, jax.pure_callback(fetch, like, self.keys[0], at)),
-            totals,
-        )
+from probrec.sparse.streaming import StreamedTiles, StreamLayout
+from probrec.sparse.tiles import AXIS, HostTiles, Tiles, TileSource, cut_tiles, tile_width
 
 
 @dataclass(frozen=True)
 class Placement:
+    """Without a mesh, all users are on the default device. With `streams`, the tiles stay on the host."""
+
     mesh: Mesh | None = None
     streams: bool = False
 
-    def user_ranges(self, n_users: int) -> dict[Any, range]:
-        """For each device of this process."""
-        devices = [None] if self.mesh is None else list(self.mesh.devices)
-        size = -(-n_users // len(devices))
-        return {
-            device: range(at * size, (at + 1) * size)
-            for at, device in enumerate(devices)
-            if device is None or device.process_index == jax.process_index()
-        }
+    def user_ranges(self, n_users: int) -> list[range]:
+        """The users of each device of this process. The ranges have one length, so may pass `n_users`."""
+        if self.mesh is None:
+            return [range(n_users)]
+        size = ceil_div(n_users, self.mesh.size)
+        return [
+            range(position * size, (position + 1) * size)
+            for position, device in enumerate(self.mesh.devices)
+            if device.process_index == jax.process_index()
+        ]
 
-    def tile(self, matrix: sp.csr_array, nnz: int) -> tuple[Any, Any]:
-        """By user and by item. `matrix` has at least this process's rows, of `nnz` entries in all."""
-        ranges, sides = self.user_ranges(matrix.shape[0]), ([], [])  # type: ignore[var-annotated]
-        widths = (
-            tile_width(nnz, matrix.shape[0]),
-            tile_width(nnz // (self.mesh.size if self.mesh else 1), matrix.shape[1]),
-        )
-        for users in ranges.values():
-            own = matrix[min(users.start, matrix.shape[0]) : users.stop] if self.mesh else matrix
-            own.resize(len(users), matrix.shape[1])
-            transposed = own.T.tocsr()
-            sides[0].append(Tiles.on_host(own, transposed, widths[0]))
-            sides[1].append(Tiles.on_host(transposed, own, widths[1]))
-        return self._placed(sides[0], ranges, True), self._placed(sides[1], ranges, False)
+    def tile(self, matrix: sp.csr_array, nnz: int) -> tuple[TileSource, TileSource]:
+        """The tiles by user and by item.
 
-    def _placed(self, parts: list[Tiles], ranges: dict[Any, range], by_user: bool) -> Any:
-        shape = tuple(np.max(all_gather(np.max([part.shape for part in parts], axis=0)), axis=0).tolist())
-        for at, users in enumerate(ranges.values()):
-            part = parts[at] = parts[at].padded(shape)
-            indices = part.rows if by_user else part.columns
-            indices += users.start  # dropout knows a pair by its real indices
+        `matrix` has at least the rows of this process, and `nnz` counts the entries of all processes.
+        """
+        n_users, n_items = matrix.shape
+        n_devices = 1 if self.mesh is None else self.mesh.size
+        user_width = tile_width(nnz, n_users)
+        item_width = tile_width(nnz // n_devices, n_items)
+
+        ranges = self.user_ranges(n_users)
+        user_shards = []
+        item_shards = []
+        for users in ranges:
+            shard = matrix if self.mesh is None else _padded_slice(matrix, users)
+            transposed = shard.T.tocsr()
+            user_shards.append(cut_tiles(shard, transposed, user_width))
+            item_shards.append(cut_tiles(transposed, shard, item_width))
+        by_user = self._place(user_shards, ranges, by_user=True)
+        by_item = self._place(item_shards, ranges, by_user=False)
+        return by_user, by_item
+
+    def _place(self, shards: list[HostTiles], ranges: list[range], by_user: bool) -> TileSource:
+        """Join the tiles of this process's devices. `shards` is padded in place, to save memory."""
+        shape = _largest_shape(shards)
+        for position, users in enumerate(ranges):
+            shard = shards[position].padded(shape)
+            # A shard counts its users from 0, but dropout knows a pair by its indices in the whole matrix.
+            user_indices = shard.rows if by_user else shard.columns
+            user_indices += users.start
+            shards[position] = shard
+
         if self.streams:
-            keys = [next(_keys) for _ in parts]
-            _on_host.update(zip(keys, parts, strict=True))
-            return StreamedTiles(
-                self._joined(ranges, 0, *np.array(keys, np.int32)[:, None]), shape, self.mesh, by_user, parts
-            )
-        tiles = jax.tree.map(lambda *pieces: self._joined(ranges, 1, *pieces), *parts)
-        return replace(tiles, mesh=self.mesh, by_user=by_user and self.mesh is not None)
+            keys = [np.array([streaming.register(shard)], np.int32) for shard in shards]
+            return StreamedTiles(self._join(keys, axis=0), StreamLayout(shape, self.mesh, by_user), shards)
+        return Tiles(
+            rows=self._join([shard.rows for shard in shards], axis=1),
+            columns=self._join([shard.columns for shard in shards], axis=1),
+            values=self._join([shard.values for shard in shards], axis=1),
+            mesh=self.mesh,
+            by_user=by_user and self.mesh is not None,
+        )
 
-    def _joined(self, devices: Any, axis: int, *pieces: np.ndarray) -> jax.Array:
+    def _join(self, pieces: list[np.ndarray], axis: int) -> jax.Array:
+        """One array that is split along `axis`, from a piece for each device of this process."""
         if self.mesh is None:
             return jax.device_put(pieces[0])
         shape = list(pieces[0].shape)
         shape[axis] *= self.mesh.size
-        sharding = NamedSharding(self.mesh, Spec(*[None] * axis, AXIS))
-        return jax.make_array_from_single_device_arrays(
-            tuple(shape), sharding, jax.device_put(list(pieces), list(devices))
-        )
+        whole_axes = [None] * axis
+        sharding = NamedSharding(self.mesh, PartitionSpec(*whole_axes, AXIS))
+        on_devices = jax.device_put(pieces, self.mesh.local_devices)
+        return jax.make_array_from_single_device_arrays(tuple(shape), sharding, on_devices)
 
 
-def mesh_of(devices: Any, available: list[Any]) -> Mesh | None:
-    """From "all", a number, or a list of JAX's devices."""
+def _padded_slice(matrix: sp.csr_array, users: range) -> sp.csr_array:
+    """The rows of these users. Those past the end of the matrix are empty."""
+    start = min(users.start, matrix.shape[0])
+    rows = matrix[start : users.stop]
+    rows.resize(len(users), matrix.shape[1])
+    return rows
+
+
+def _largest_shape(shards: list[HostTiles]) -> tuple[int, ...]:
+    """The shape that holds the tiles of any device of any process."""
+    largest_here = np.max([shard.shape for shard in shards], axis=0)
+    return tuple(all_gather(largest_here).max(axis=0).tolist())
+
+
+def mesh_of(devices: object, available: Sequence[jax.Device]) -> Mesh | None:
+    """The mesh of "all" devices, a number of them, or a list. The default device alone needs none."""
+    chosen = _choose_devices(devices, list(available))
+    if chosen == [available[0]]:
+        return None
+    return Mesh(np.array(chosen), (AXIS,), axis_types=(AxisType.Auto,))
+
+
+def _choose_devices(devices: object, available: list[jax.Device]) -> list[jax.Device]:
     if devices == "all":
-        devices = available
-    elif isinstance(devices, int) and not isinstance(devices, bool) and 0 < devices <= len(available):
-        devices = available[:devices]
-    elif not (isinstance(devices, list | tuple) and devices and set(devices) <= set(available)):
-        raise InputError(
-            f"devices must be 'all', a list of them, or from 1 to {len(available)}, not {devices!r}."
-        )
-    is_default = list(devices) == available[:1]
-    return None if is_default else Mesh(np.array(devices), (AXIS,), axis_types=(jax.sharding.AxisType.Auto,))
+        return available
+    if isinstance(devices, int) and not isinstance(devices, bool) and 0 < devices <= len(available):
+        return available[:devices]
+    if isinstance(devices, list | tuple) and devices and set(devices) <= set(available):
+        return list(devices)
+    raise InputError(
+        f"devices must be 'all', a list of them, or from 1 to {len(available)}, not {devices!r}."
+    )
