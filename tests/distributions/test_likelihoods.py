@@ -1,110 +1,163 @@
-"""The likelihoods beside the Poisson, against dense references."""
+"""The likelihoods, against dense references. tests/sparse/test_kernel.py checks the Poisson's density."""
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
 import scipy.sparse as sp
+from numpyro.infer import SVI, Predictive, Trace_ELBO
+from numpyro.infer.autoguide import AutoNormal
+from numpyro.infer.util import log_density
 from scipy import stats
 
 import probrec as pr
 from probrec.inference.svi.elbo import Objective
 from probrec.sparse import sums
+from probrec.sparse.counts import SparseCounts
+
+EXTRA = 0.4  # The concentration or the gate, where a likelihood has one.
+
+
+class Case(NamedTuple):
+    likelihood: Callable  # From theta, beta and the extra argument.
+    log_pmf: Callable  # From dense counts, dense rates and the extra argument.
+
+
+def zero_inflated(theta, beta, gate):
+    return pr.Factorization(theta, beta, lambda rate: dist.ZeroInflatedPoisson(gate, rate))
+
+
+def zero_inflated_log_pmf(counts, rates, gate):
+    return np.log(gate * (counts == 0) + (1 - gate) * stats.poisson.pmf(counts, rates))
+
+
+def negative_binomial_log_pmf(counts, rates, concentration):
+    return stats.nbinom.logpmf(counts, concentration, concentration / (concentration + rates))
+
 
 CASES = {
-    "bernoulli": (
-        lambda t, b, x: pr.BernoulliPoissonFactorization(t, b),
-        lambda counts, rates, x: stats.bernoulli.logpmf(counts > 0, -np.expm1(-rates)),
+    "bernoulli": Case(
+        lambda theta, beta, _: pr.BernoulliPoissonFactorization(theta, beta, capacity=64),
+        lambda counts, rates, _: stats.bernoulli.logpmf(counts > 0, -np.expm1(-rates)),
     ),
-    "negative binomial": (
-        pr.NegativeBinomialFactorization,
-        lambda counts, rates, x: stats.nbinom.logpmf(counts, x, x / (x + rates)),
-    ),
-    "custom": (
-        lambda t, b, x: pr.Factorization(t, b, lambda rate: dist.ZeroInflatedPoisson(x, rate)),
-        lambda counts, rates, x: np.log(x * (counts == 0) + (1 - x) * stats.poisson.pmf(counts, rates)),
-    ),
+    "negative binomial": Case(pr.NegativeBinomialFactorization, negative_binomial_log_pmf),
+    "custom": Case(zero_inflated, zero_inflated_log_pmf),
 }
 
 
-def factors(shape):
+@pytest.fixture(params=CASES)
+def case(request):
+    return CASES[request.param]
+
+
+def gamma_factors(n_users, n_items):
     rng = np.random.default_rng(0)
-    return [rng.gamma(2, 0.3, (size, 3)) for size in shape]
+    theta = rng.gamma(2, 0.3, (n_users, 3))
+    beta = rng.gamma(2, 0.3, (n_items, 3))
+    return theta, beta
 
 
-@pytest.mark.parametrize("case", CASES)
+def dense_draws(batch):
+    """Draws × users × items, far sooner than one `to_scipy` for each draw."""
+    tiles = jax.device_get(batch.by_user)
+    n_draws = len(tiles.rows)
+    draws = np.arange(n_draws)[:, None, None, None]
+    dense = np.zeros((n_draws, *batch.shape))
+    np.add.at(dense, (draws, tiles.rows[..., None], tiles.columns), tiles.values)
+    return dense
+
+
 def test_density_and_gradients_equal_the_dense_ones(small, case, monkeypatch):
-    monkeypatch.setattr(sums, "_PAIRS_A_BLOCK", 300)
-    make, reference = CASES[case]
-    point, weights = [*factors((30, 40)), np.array(0.4)], np.linspace(0, 2, 30, dtype=np.float32)
+    monkeypatch.setattr(sums, "_PAIRS_PER_BLOCK", 300)
+    point = [*gamma_factors(30, 40), np.array(EXTRA)]
+    weights = np.linspace(0, 2, 30, dtype=np.float32)
 
-    def dense(theta, beta, x):
-        return reference(small.matrix.toarray(), theta @ beta.T, x).sum(1)
+    def dense_density(theta, beta, extra):
+        return case.log_pmf(small.matrix.toarray(), theta @ beta.T, extra).sum(1)
 
-    by_user, pull_back = jax.vjp(jax.jit(lambda *x: make(*x).log_prob(small.counts)), *point)
-    np.testing.assert_allclose(by_user, dense(*point), rtol=1e-4)
-    for at, slopes in enumerate(pull_back(weights)):
-        nudge = 1e-6 * np.random.default_rng(at).normal(size=slopes.shape)
-        moved = dense(*(x + nudge if n == at else x for n, x in enumerate(point)))
-        assert np.sum(np.asarray(slopes) * nudge) == pytest.approx(
-            weights @ (moved - dense(*point)), rel=2e-3
-        )
+    def density(theta, beta, extra):
+        return case.likelihood(theta, beta, extra).log_prob(small.counts)
+
+    @jax.jit
+    def density_and_gradients(*point):
+        by_user, pull_back = jax.vjp(density, *point)
+        return by_user, pull_back(weights)
+
+    by_user, gradients = density_and_gradients(*point)
+    np.testing.assert_allclose(by_user, dense_density(*point), rtol=1e-4)
+    for position, gradient in enumerate(gradients):
+        nudge = 1e-6 * np.random.default_rng(position).normal(size=gradient.shape)
+        moved = point.copy()
+        moved[position] = point[position] + nudge
+        change = weights @ (dense_density(*moved) - dense_density(*point))
+        assert np.sum(np.asarray(gradient) * nudge) == pytest.approx(change, rel=2e-3)
 
 
-@pytest.mark.parametrize("case", CASES)
 def test_draws_follow_the_density(case):
-    (make, reference), (theta, beta) = CASES[case], factors((3, 4))
-    draws = make(theta, beta, 0.4).sample(jax.random.key(0), (3000,)).unstack()
-    dense = np.stack([draw.to_scipy().toarray() for draw in draws])
+    theta, beta = gamma_factors(3, 4)
+    likelihood = case.likelihood(theta, beta, EXTRA)
+    draws = dense_draws(likelihood.sample(jax.random.key(0), (3000,)))
     for count in (0, 1):
-        chance = np.exp(reference(np.full((3, 4), count), theta @ beta.T, 0.4))
-        np.testing.assert_allclose((dense == count).mean(0), chance, atol=0.035)
+        chance = np.exp(case.log_pmf(np.full((3, 4), count), theta @ beta.T, EXTRA))
+        np.testing.assert_allclose((draws == count).mean(0), chance, atol=0.035)
 
 
-@pytest.mark.parametrize("case", ["bernoulli", "negative binomial"])
+@pytest.mark.parametrize("case", ["bernoulli", "negative binomial"], indirect=True)
 def test_the_bound_lies_just_under_the_expectation(small, case):
-    (make, reference), means, shape = CASES[case], factors((30, 40)), 200.0
+    """Each factor is Gamma with this shape, so its geometric mean is a fixed share of its mean."""
+    shape = 200.0
+    means = gamma_factors(30, 40)
     rng = np.random.default_rng(0)
-    theta, beta = (rng.gamma(shape, x / shape, (4000, *x.shape)) for x in means)
-    draws = reference(small.matrix.toarray(), theta @ beta.swapaxes(1, 2), 0.4).sum((1, 2))
-    geometric = [x * np.exp(stats.loggamma(shape).mean()) / shape for x in means]
-    bound = make(*means, 0.4).bound(small.counts, *jax.device_put((geometric, means))).sum()
-    assert draws.mean() - small.total / shape < bound < draws.mean()
+    theta = rng.gamma(shape, means[0] / shape, (4000, 30, 3))
+    beta = rng.gamma(shape, means[1] / shape, (4000, 40, 3))
+    rates = theta @ beta.swapaxes(1, 2)
+    expectation = case.log_pmf(small.matrix.toarray(), rates, EXTRA).sum((1, 2)).mean()
+
+    geometric = [mean * np.exp(stats.loggamma(shape).mean()) / shape for mean in means]
+    likelihood = case.likelihood(*means, EXTRA)
+    bound = jax.jit(likelihood.bound)(small.counts, geometric, means).sum()
+    assert expectation - small.total / shape < bound < expectation
 
 
-@pytest.mark.parametrize("case", CASES)
 def test_dropout_leaves_the_density_right_on_average(small, case):
-    likelihood = CASES[case][0](*factors((30, 40)), 0.4)
-    thinned = jax.jit(
-        jax.vmap(lambda mask_seed: likelihood.log_prob(small.counts.thinned(0.3, mask_seed)).sum())
-    )
-    values = np.asarray(thinned(jnp.arange(500)), float)
-    assert values.std() > 1
-    assert values.mean() == pytest.approx(
-        float(likelihood.log_prob(small.counts).sum()), abs=4 * stats.sem(values)
-    )
+    theta, beta = gamma_factors(30, 40)
+    likelihood = case.likelihood(theta, beta, EXTRA)
+
+    def thinned_density(mask_seed):
+        return likelihood.log_prob(small.counts.with_dropout(0.3, mask_seed)).sum()
+
+    densities = np.asarray(jax.jit(jax.vmap(thinned_density))(np.arange(500)), float)
+    whole = case.log_pmf(small.matrix.toarray(), theta @ beta.T, EXTRA).sum()
+    assert densities.std() > 1
+    assert densities.mean() == pytest.approx(whole, abs=4 * stats.sem(densities))
 
 
 def test_a_site_inside_a_custom_family_is_not_taken_for_conjugate(small):
+    theta, beta = gamma_factors(30, 40)
+
     def model():
         shape = numpyro.sample("shape", dist.Gamma(2.0, 1.0))
-        likelihood = pr.Factorization(*factors((30, 40)), lambda rate: dist.NegativeBinomial2(rate, shape))
+        likelihood = pr.Factorization(theta, beta, lambda rate: dist.NegativeBinomial2(rate, shape))
         numpyro.sample("counts", likelihood, obs=small.counts)
 
-    def look():
+    guide = pr.AutoConjugate(model)
+
+    def check():
         assert Objective(jax.random.key(0), {}, model, guide).conjugate_sites() == []
 
-    guide = pr.AutoConjugate(model)
-    jax.eval_shape(look)
+    jax.eval_shape(check)
 
 
 def test_overdispersion_is_recovered_and_saved(tmp_path):
     rng = np.random.default_rng(0)
-    theta, beta = factors((200, 100))
+    theta, beta = gamma_factors(200, 100)
     rates = theta @ beta.T
-    data = pr.Interactions.from_sparse(sp.csr_array(rng.poisson(rates * rng.gamma(0.5, 2, rates.shape))))
+    counts = rng.poisson(rates * rng.gamma(0.5, 2, rates.shape))
+    data = pr.Interactions.from_sparse(sp.csr_array(counts))
     model = pr.models.HPF(3, user_shape=2.0, item_shape=2.0, likelihood="negative-binomial")
     pr.fit(model, data, chains=1, steps=100).save(tmp_path / "model")
     fit = pr.load(tmp_path / "model")
@@ -113,6 +166,71 @@ def test_overdispersion_is_recovered_and_saved(tmp_path):
     assert density["mean"] == pytest.approx(density["observed"], rel=0.04)
 
 
-def test_too_many_pairs_are_refused():
-    with pytest.raises(pr.InputError, match="visits every pair"):
-        sums.dense_sums(jnp.log1p, jnp.ones((200_000, 1)), jnp.ones((200_000, 1)))
+def test_a_huge_matrix_is_never_built():
+    size = 100_000
+    matrix = sp.random_array((size, size), density=1e-7, rng=0, data_sampler=lambda size: np.ones(size))
+    factors = np.full((size, 2), 2e-4, np.float32)
+    poisson = pr.PoissonFactorization(factors, factors)
+    by_user = pr.jit(pr.PoissonFactorization.log_prob)(poisson, SparseCounts.from_scipy(matrix))
+    assert np.asarray(by_user, float).sum() == pytest.approx(1000 * np.log(8e-8) - 800, rel=1e-4)
+    assert poisson.sample(jax.random.key(0)).to_scipy().sum() == pytest.approx(800, abs=120)
+
+
+def test_draws_are_independent_poissons():
+    theta, beta = gamma_factors(4, 5)
+    theta[2] = 0
+    beta[0] = 0
+    rates = theta @ beta.T
+    poisson = pr.PoissonFactorization(theta, beta, capacity=128)
+    batch = poisson.sample(jax.random.key(0), (4000,))
+    draws = dense_draws(batch)
+    assert not draws[:, rates == 0].any()
+    for count in range(4):
+        np.testing.assert_allclose((draws == count).mean(0), stats.poisson.pmf(count, rates), atol=0.03)
+    correlations = np.corrcoef(draws[:, rates > 0].T)
+    np.testing.assert_allclose(correlations, np.eye(len(correlations)), atol=0.06)
+
+    first = batch.unstack()[0]
+    np.testing.assert_array_equal(first.to_scipy().toarray(), draws[0])
+    by_user = jax.jit(poisson.log_prob)(first)
+    np.testing.assert_allclose(by_user, stats.poisson.logpmf(draws[0], rates).sum(1), rtol=1e-5)
+
+
+def test_a_draw_that_overflows_is_not_silently_cut():
+    poisson = pr.PoissonFactorization(np.ones((4, 2)), np.full((5, 2), 9.0), capacity=16)
+    draw = jax.jit(poisson.sample)(jax.random.key(0))
+    with pytest.raises(pr.InputError, match="capacity"):
+        draw.to_scipy()
+
+
+def test_hpf_runs_under_numpyros_own_tools(small):
+    model = pr.models.HPF(factors=2, hierarchical=False)
+    prior = Predictive(model, num_samples=3)(jax.random.key(0), small.without_counts())
+    assert prior.keys() == {"user_factors", "item_factors", "counts"}
+    draws = [draw.to_scipy() for draw in prior["counts"].unstack()]
+    assert [draw.shape for draw in draws] == [(30, 40)] * 3
+    assert (draws[0] != draws[1]).nnz > 0
+
+    svi = SVI(model, AutoNormal(model), numpyro.optim.Adam(0.1), Trace_ELBO())
+    losses = svi.run(jax.random.key(0), 200, small, progress_bar=False).losses
+    assert losses[-20:].mean() < 0.7 * losses[0]
+
+
+def test_a_misplaced_likelihood_is_right_or_refused(small):
+    poisson = pr.PoissonFactorization(*gamma_factors(30, 40))
+
+    def density_in_plates(sizes):
+        def model():
+            with numpyro.plate_stack("plate", sizes):
+                numpyro.sample("counts", poisson, obs=small.counts)
+
+        return jax.jit(lambda: log_density(model, (), {}, {})[0])()
+
+    alone = jax.jit(lambda: poisson.log_prob(small.counts).sum())()
+    assert density_in_plates([]) == density_in_plates([30]) == alone
+    with pytest.raises(pr.InputError, match="user plate"):
+        density_in_plates([40, 30])
+    with pytest.raises(pr.InputError, match="to_event"):
+        poisson.to_event(1)
+    with pytest.raises(pr.InputError, match="matrix"):
+        pr.PoissonFactorization(*gamma_factors(29, 40)).log_prob(small.counts)

@@ -102,7 +102,8 @@ def test_when_a_process_dies_the_other_stops_and_the_fit_resumes(start, tmp_path
 
 
 def test_streaming_changes_nothing(monkeypatch):
-    monkeypatch.setitem(tiles._TILES_A_BLOCK, jax.default_backend(), 64)
+    monkeypatch.setattr(tiles, "_TILES_PER_CPU_BLOCK", 64)
+    monkeypatch.setattr(tiles, "_TILES_PER_ACCELERATOR_BLOCK", 64)
     np.testing.assert_allclose(
         *(on_devices.summary(on_devices.fit("wmf", stream=x)) for x in (True, False)), 1e-3, 1e-5
     )
