@@ -1,170 +1,114 @@
-"""The files that a path, a folder, a pattern, an archive or a list of these stands for."""
+"""The files that a path, a folder, a pattern or a list of these stands for."""
 
 import glob
-import lzma
 import re
-import zlib
-from collections.abc import Iterator
 from dataclasses import dataclass
-from mmap import ACCESS_READ, mmap
 from os import PathLike
 from pathlib import Path, PurePath
-from typing import IO
 from urllib.parse import unquote
-from zipfile import BadZipFile, ZipFile
 
-import pyarrow as pa
-
+from probrec.data.io import suffixes
+from probrec.data.io.sources import Paths
 from probrec.errors import InputError
-from probrec.memory import check_memory
 
-Raw = bytes | mmap
-
-PARQUET_SUFFIXES = (".parquet", ".pq")
-WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
-ARROW_SUFFIXES = (".feather", ".arrow")
-JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".xz": "xz"}
-_TABLE_SUFFIXES = (
-    *(".csv", ".tsv", ".txt", ".dat", ".data", ".zip"),
-    *PARQUET_SUFFIXES,
-    *WORKBOOK_SUFFIXES,
-    *ARROW_SUFFIXES,
-    *JSON_SUFFIXES,
-    *CODECS,
-)
-_NOT_DATA = re.compile(r"[._]|~\$|readme|licen[cs]e", re.IGNORECASE)
-_DAMAGE = (BadZipFile, EOFError, OSError, RuntimeError, lzma.LZMAError, zlib.error, pa.ArrowException)
-_BYTES_A_READ = 1 << 28
-_MEMORY_A_BYTE = 4
+_NOT_DATA = re.compile(r"[._]|~\$|readme|licen[cs]e", re.IGNORECASE)  # how such names begin
 
 
 @dataclass(frozen=True)
-class File:
+class InputFile:
     path: PurePath
     inner: PurePath | None = None  # its path within the folder or archive where it was found
-    is_table: bool = True
+    is_table: bool = True  # a file that is no table is passed over, and named in a note
 
     @property
-    def suffix(self) -> str:
-        """Of the table inside any compression."""
-        is_packed = self.path.suffix.lower() in CODECS
-        return PurePath(self.path.stem if is_packed else self.path.name).suffix.lower()
+    def format_suffix(self) -> str:
+        """The suffix of the table inside any compression: .csv for log.csv.gz."""
+        is_compressed = self.path.suffix.lower() in suffixes.CODECS
+        name = self.path.stem if is_compressed else self.path.name
+        return PurePath(name).suffix.lower()
 
     @property
     def partition(self) -> dict[str, str]:
         """The columns that its folders stand for, as in year=2024/part-0.parquet."""
-        folders = self.inner.parent.parts if self.inner else ()
-        pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
+        if self.inner is None:
+            return {}
+        pairs = [folder.split("=", 1) for folder in self.inner.parent.parts if "=" in folder]
         return {unquote(name): unquote(value) for name, value in pairs}
 
 
-def names_files(source: object) -> bool:
-    sources = source if isinstance(source, list | tuple) else [source]
-    return bool(sources) and all(isinstance(one, str | PathLike) for one in sources)
-
-
-def find(source: object) -> list[File]:
-    """Each once, in the order given, and in natural order within a folder or a pattern."""
-    found: dict[Path, File] = {}
-    for one in source if isinstance(source, list | tuple) else [source]:
-        path = Path(one).expanduser()  # type: ignore[arg-type]
-        if path.is_dir():
-            some = _in_folder(path, path)
-        elif not path.exists() and glob.escape(str(path)) != str(path):
-            some = _matching(path)
-        else:
-            some = [File(path)]
-        if not any(file.is_table for file in some):
-            raise InputError(f"{one} holds or matches no table.")
-        for file in some:
-            if file.is_table or Path(file.path).resolve() not in found:
-                found[Path(file.path).resolve()] = file
+def find(paths: Paths) -> list[InputFile]:
+    """Each file once, in the order given, and in natural order within a folder or a pattern."""
+    if isinstance(paths, str | PathLike):
+        paths = [paths]
+    found: dict[Path, InputFile] = {}
+    for path in paths:
+        files = _expand(Path(path).expanduser())
+        if not any(file.is_table for file in files):
+            raise InputError(f"{path} holds or matches no table.")
+        for file in files:
+            real_path = Path(file.path).resolve()
+            if file.is_table or real_path not in found:
+                found[real_path] = file
     return list(found.values())
 
 
-def contents(found: list[File]) -> Iterator[tuple[File, Raw]]:
-    """Each file and its bytes, unpacked. One that is no table has none."""
-    for file in found:
-        if not file.is_table:
-            yield file, b""
-            continue
-        with Path(file.path).open("rb") as stream:
-            try:
-                yield from _opened(file, stream)
-            except _DAMAGE as error:
-                raise InputError(f"{file.path} is damaged: {error}") from None
+def has_table_name(inner: PurePath) -> bool:
+    """Whether a file that a folder or an archive holds at this path should be read."""
+    if any(folder.startswith((".", "_")) for folder in inner.parent.parts):
+        return False
+    return inner.suffix.lower() in suffixes.TABLES and not _NOT_DATA.match(inner.name)
 
 
-def _opened(file: File, stream: IO[bytes]) -> Iterator[tuple[File, Raw]]:
-    size, suffix = Path(file.path).stat().st_size, file.path.suffix.lower()
-    if suffix == ".zip":
-        archive = ZipFile(stream)
-        names = [PurePath(member.filename) for member in archive.infolist() if not member.is_dir()]
-        if not any(map(_is_table, names)):
-            raise InputError(f"{file.path} holds no table.")
-        for name in sorted(names, key=_natural_order):
-            member = File(file.path / name, name, _is_table(name) and name.suffix.lower() != ".zip")
-            yield member, _unpacked(member, archive.open(name.as_posix())) if member.is_table else b""
-    elif size and (suffix not in CODECS or stream.peek(4)[:4] == b"PAR1"):  # type: ignore[attr-defined]
-        # pandas writes x.parquet.gz as plain Parquet.
-        _check_size(file, size)
-        yield file, mmap(stream.fileno(), 0, access=ACCESS_READ)
-    else:
-        yield file, _unpacked(file, stream)
+def natural_order(path: PurePath) -> list[str | int]:
+    """A sorting key by which day2 comes before day10."""
+    pieces = re.split(r"([0-9]+)", str(path))  # text and digits alternate
+    return [int(piece) if position % 2 else piece for position, piece in enumerate(pieces)]
 
 
-def _in_folder(folder: Path, root: Path) -> list[File]:
+def _expand(path: Path) -> list[InputFile]:
+    if path.is_dir():
+        return _files_in_folder(path, root=path)
+    if not path.exists() and _is_pattern(path):
+        return _files_matching(path)
+    return [InputFile(path)]
+
+
+def _is_pattern(path: Path) -> bool:
+    return glob.escape(str(path)) != str(path)
+
+
+def _files_in_folder(folder: Path, root: Path) -> list[InputFile]:
     if (folder / "_delta_log").is_dir():
         raise InputError(f"{folder} is a Delta table, whose files include deleted rows. Export it first.")
     files = []
-    for path in sorted(folder.iterdir(), key=_natural_order):
-        inner = path.relative_to(root)
-        is_ancestor = path.is_symlink() and path.resolve() in (folder.resolve() / path.name).parents
-        if path.is_dir() and not _NOT_DATA.match(path.name) and not is_ancestor:
-            files += _in_folder(path, root)
+    for path in sorted(folder.iterdir(), key=natural_order):
+        if path.is_dir() and not _NOT_DATA.match(path.name) and not _links_to_ancestor(path):
+            files += _files_in_folder(path, root)
         else:
-            files.append(File(path, inner, path.is_file() and _is_table(inner)))
+            inner = path.relative_to(root)
+            files.append(InputFile(path, inner, is_table=path.is_file() and has_table_name(inner)))
     return files
 
 
-def _matching(pattern: Path) -> list[File]:
-    root = next(folder for folder in pattern.parents if glob.escape(str(folder)) == str(folder))
+def _links_to_ancestor(path: Path) -> bool:
+    """A walk that followed such a link would never end."""
+    if not path.is_symlink():
+        return False
+    link = path.parent.resolve() / path.name
+    return path.resolve() in link.parents
+
+
+def _files_matching(pattern: Path) -> list[InputFile]:
+    root = next(folder for folder in pattern.parents if not _is_pattern(folder))
+    matches = map(Path, glob.glob(str(pattern), recursive=True))
     files = []
-    for path in sorted(map(Path, glob.glob(str(pattern), recursive=True)), key=_natural_order):
-        # A pattern that names its suffix asks for such files, whatever the suffix is.
-        is_asked_for = pattern.name != "*" and not path.name.startswith(("_", "~$"))
-        inner = path.relative_to(root)
+    for path in sorted(matches, key=natural_order):
         if path.is_dir():
-            files += _in_folder(path, root)
-        else:
-            files.append(File(path, inner, is_asked_for or _is_table(inner) or _is_bare(path)))
+            files += _files_in_folder(path, root)
+            continue
+        inner = path.relative_to(root)
+        # Any pattern narrower than * asks for the files that it matches, whatever their suffix is.
+        is_asked_for = pattern.name != "*" and not path.name.startswith(("_", "~$"))
+        is_bare = not path.suffix and not _NOT_DATA.match(path.name)
+        files.append(InputFile(path, inner, is_table=is_asked_for or is_bare or has_table_name(inner)))
     return files
-
-
-def _is_table(inner: PurePath) -> bool:
-    is_hidden = any(folder.startswith((".", "_")) for folder in inner.parent.parts)
-    return inner.suffix.lower() in _TABLE_SUFFIXES and not is_hidden and not _NOT_DATA.match(inner.name)
-
-
-def _is_bare(path: PurePath) -> bool:
-    return not path.suffix and not _NOT_DATA.match(path.name)
-
-
-def _natural_order(path: PurePath) -> list[str | int]:
-    """day2 comes before day10."""
-    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"([0-9]+)", str(path)))]
-
-
-def _unpacked(file: File, stream: IO[bytes]) -> bytes:
-    if codec := CODECS.get(file.path.suffix.lower()):
-        stream = lzma.LZMAFile(stream) if codec == "xz" else pa.CompressedInputStream(stream, codec)  # noqa: SIM115
-    parts: list[bytes] = []
-    while part := stream.read(_BYTES_A_READ):
-        parts.append(part)
-        _check_size(file, sum(map(len, parts)))
-    return b"".join(parts)
-
-
-def _check_size(file: File, size: int) -> None:
-    check_memory(_MEMORY_A_BYTE * size, f"Reading {file.path}", "Keep fewer rows or columns.")

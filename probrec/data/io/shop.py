@@ -21,26 +21,41 @@ _AISLES = {
     "pets": "dog lead, cat bed, chew toy, food bowl, scratching post, pet carrier",
     "yoga": "yoga mat, yoga block, foam roller, bolster, stretch strap, meditation cushion",
 }
-_LINES = ("Budget", "Classic", "Compact", "Deluxe", "Large", "Pro", "Small", "Travel")
+_PRODUCT_LINES = ("Budget", "Classic", "Compact", "Deluxe", "Large", "Pro", "Small", "Travel")
+_FIRST_CUSTOMER_ID = 12346  # as in Online Retail
+_ANONYMOUS_SHARE = 0.1  # of the rows
+_RETURNED_SHARE = 0.02
 
 
 def shop(customers: int = 2000, seed: int = 0) -> Interactions:
     """Purchases by customers who each favour an aisle or two. Products have readable titles."""
     rng = np.random.default_rng(seed)
-    titles = [f"{line} {kind}" for kinds in _AISLES.values() for kind in kinds.split(", ") for line in _LINES]
-    skus = np.array([f"sku{number}" for number in range(1, len(titles) + 1)])
-    appeal = rng.lognormal(0, 1, (len(_AISLES), len(titles) // len(_AISLES)))
-    tastes = rng.dirichlet(np.full(len(_AISLES), 0.12), customers)
-    visits = rng.multinomial(3 + rng.poisson(rng.lognormal(2.5, 0.6, customers)), tastes)
-    bought = rng.multinomial(visits, appeal / appeal.sum(axis=1, keepdims=True)).reshape(customers, -1)
-    customer, product = bought.nonzero()
+    titles = _titles()
+    n_aisles = len(_AISLES)
+    appeal = rng.lognormal(0, 1, (n_aisles, len(titles) // n_aisles))  # aisles × their products
+    tastes = rng.dirichlet(np.full(n_aisles, 0.12), customers)  # customers × aisles
+    activity = rng.lognormal(2.5, 0.6, customers)
+    n_purchases = 3 + rng.poisson(activity)
+    by_aisle = rng.multinomial(n_purchases, tastes)
+    by_product = rng.multinomial(by_aisle, appeal / appeal.sum(axis=1, keepdims=True))
+    counts = by_product.reshape(customers, -1)  # customers × all products
+
+    customer, product = counts.nonzero()
     rows = {
-        "user": [f"c{n + 1}" for n in customer],
-        "item": skus[product],
-        "value": bought[customer, product],
+        "user": [f"c{index + 1}" for index in customer],
+        "item": titles.index[product],
+        "value": counts[customer, product],
     }
     data = read(pd.DataFrame(rows))
-    return replace(data, titles=pd.Series(titles, index=skus)[data.items.ids])
+    return replace(data, titles=titles[data.items.ids])
+
+
+def _titles() -> pd.Series:
+    """Each product's title by its id, aisle after aisle."""
+    kinds = [kind for aisle in _AISLES.values() for kind in aisle.split(", ")]
+    titles = [f"{line} {kind}" for kind in kinds for line in _PRODUCT_LINES]
+    skus = [f"sku{number}" for number in range(1, len(titles) + 1)]
+    return pd.Series(titles, index=skus)
 
 
 def shop_exports(folder: FilePath, latest: FilePath, days: int = 20) -> None:
@@ -51,19 +66,30 @@ def shop_exports(folder: FilePath, latest: FilePath, days: int = 20) -> None:
     """
     if Path(folder).exists() or Path(latest).exists():
         return
-    data, rng = shop(1000), np.random.default_rng(1)
+    rows = _till_rows(shop(1000), days + 1)
+    last_date = rows["InvoiceDate"].max()
+    Path(folder).mkdir(parents=True)
+    for date, day in rows.groupby("InvoiceDate"):
+        path = latest if date == last_date else Path(folder, f"{date:%Y-%m-%d}.csv")
+        write(day, path)
+
+
+def _till_rows(data: Interactions, n_days: int) -> pd.DataFrame:
+    """Each purchase on a random day, and then the returns."""
     assert data.titles is not None
-    dates = pd.date_range("2011-01-03", periods=days + 1)[rng.integers(days + 1, size=len(data))]
-    rows = pd.DataFrame(
+    rng = np.random.default_rng(1)
+    calendar = pd.date_range("2011-01-03", periods=n_days)
+    dates = calendar[rng.integers(n_days, size=len(data))]
+    is_anonymous = rng.random(len(data)) < _ANONYMOUS_SHARE
+    purchases = pd.DataFrame(
         {
             "StockCode": data.items.ids[data.item_index],
             "Description": data.titles.array[data.item_index],
             "Quantity": data.values.astype(int),
             "InvoiceDate": dates,
-            "CustomerID": np.where(rng.random(len(data)) < 0.1, np.nan, 12346 + data.user_index),
+            "CustomerID": np.where(is_anonymous, np.nan, _FIRST_CUSTOMER_ID + data.user_index),
         }
     )
-    returns = rows.sample(frac=0.02, random_state=0)
-    Path(folder).mkdir(parents=True)
-    for date, day in pd.concat([rows, returns.assign(Quantity=-returns["Quantity"])]).groupby("InvoiceDate"):
-        write(day, latest if date == dates.max() else Path(folder, f"{date:%Y-%m-%d}.csv"))
+    returned = purchases.sample(frac=_RETURNED_SHARE, random_state=0)
+    returns = returned.assign(Quantity=-returned["Quantity"])
+    return pd.concat([purchases, returns])

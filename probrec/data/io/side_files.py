@@ -1,59 +1,63 @@
-"""Files that come after a fit, read with its columns: more rows, pairs to score, and lists of items."""
+"""Tables that come after a fit, read with its columns: more rows, pairs to score, and lists of items."""
 
 import inspect
-import re
 from collections.abc import Mapping
 from dataclasses import fields, replace
-from os import PathLike
 from typing import Any
 
 import pandas as pd
 import scipy.sparse as sp
 
-from probrec.data.columns import NO_COLUMN, Choice, Column, Columns, Key, Recalled, is_usual_id, listed
+from probrec.data.columns import NO_COLUMN, Choice, Column, Columns, Key, Recalled, is_usual_id_name, listed
 from probrec.data.context import context_roles, is_derived, read_context
-from probrec.data.io.reading import Batch, read, read_batch, table_times
-from probrec.data.io.tables import Table, load_table
+from probrec.data.io.batches import Batch, read_batch
+from probrec.data.io.loading import load_table
+from probrec.data.io.reading import read
+from probrec.data.io.sources import LogSource, TableSource, is_table  # noqa: F401
+from probrec.data.io.tables import Table
+from probrec.data.io.time_columns import table_times
 from probrec.data.options import ReadOptions
 from probrec.errors import InputError, check_choice, note_unused
 
 SIDE_TABLE_OPTIONS = ("items", "item_key", "features", "users", "user_key", "attributes")
-_ROLES = ("user", "item", "value", "time")
 
 
-def is_table(source: object) -> bool:
-    """As against ids. A file must be a `Path`, since text is an id."""
-    is_frame = hasattr(source, "columns") and hasattr(source, "__arrow_c_stream__")
-    return is_frame or isinstance(source, PathLike | bytes)
-
-
-def read_more(source: Any, reading: ReadOptions, options: Mapping[str, Any], needs_values: bool) -> Batch:
+def read_more(
+    source: LogSource, reading: ReadOptions, options: Mapping[str, Any], needs_values: bool
+) -> Batch:
     """More rows, read as the first were unless `options` of `read` differ. Each file has its own encoding."""
+    known_options = inspect.getfullargspec(read).kwonlyargs
     for name in options:
-        check_choice("option of read", name, inspect.getfullargspec(read).kwonlyargs)
+        check_choice("option of read", name, known_options)
     if sp.issparse(source):
         return Batch.of(read(source, **options))
-    recalled: dict[str, Choice] = {
-        "user": Recalled(reading.user),
-        "item": Recalled(reading.item),
-        "value": Recalled(reading.value, is_required=needs_values),
-        "time": Recalled(reading.time, is_required=False),
+
+    columns = {
+        "user": options.get("user", Recalled(reading.user)),
+        "item": options.get("item", Recalled(reading.item)),
+        "value": options.get("value", Recalled(reading.value, is_required=needs_values)),
+        "time": options.get("time", Recalled(reading.time, is_required=False)),
     }
-    columns = {role: options.get(role, choice) for role, choice in recalled.items()}
-    own = {part.name: options[part.name] for part in fields(ReadOptions) if part.name in options}
-    own |= {name: listed(own[name]) or None for name in ("context", "text") if name in own}
+    changes = {part.name: options[part.name] for part in fields(ReadOptions) if part.name in options}
+    for name in ("context", "text"):
+        if name in changes:
+            changes[name] = listed(changes[name]) or None
     feedback = options.get("feedback", reading.feedback)
-    batch = read_batch(source, columns, replace(reading, **own), feedback, options.get("encoding"))
-    had_names = [
-        name for name in (reading.user, reading.item) if isinstance(name, str) and not is_usual_id(name)
-    ]
-    if had_names and batch.has_no_header and "user" not in options:
-        raise InputError(f"{batch.place}: no column {had_names[0]!r}, as this file has no header.")
+    batch = read_batch(source, columns, replace(reading, **changes), feedback, options.get("encoding"))
+    if not batch.has_header and "user" not in options:
+        _check_may_lack_header(batch, reading)
     return batch
 
 
+def _check_may_lack_header(batch: Batch, reading: ReadOptions) -> None:
+    """If the first log's id columns had names of their own, nothing says that they come first here."""
+    for name in (reading.user, reading.item):
+        if isinstance(name, str) and not is_usual_id_name(name):
+            raise InputError(f"{batch.first_file}: no column {name!r}, as this file has no header.")
+
+
 def read_pairs(
-    source: Any,
+    source: TableSource,
     reading: ReadOptions,
     columns: Mapping[str, Column | None],
     context: Columns,
@@ -61,48 +65,59 @@ def read_pairs(
 ) -> Table:
     """The columns user and item, and then one for each dimension of any context that the rows have."""
     wanted: dict[str, Choice] = {
-        role: Recalled(_name(getattr(reading, role)), is_required=role in ("user", "item")) for role in _ROLES
+        "user": Recalled(_name_only(reading.user)),
+        "item": Recalled(_name_only(reading.item)),
+        "value": Recalled(_name_only(reading.value), is_required=False),
+        "time": Recalled(_name_only(reading.time), is_required=False),
     }
     wanted |= {role: column for role, column in columns.items() if column is not None}
-    table = load_table(source, wanted | context_roles(context), encoding).with_whole_ids()
-    _warn_of_lost_rows(table)
+    wanted |= context_roles(context)
+    table = load_table(source, wanted, encoding).with_whole_ids()
+    _warn_of_losses(table)
+
     needs_times = "time" in table.frame and any(map(is_derived, listed(context)))
-    situations = read_context(table, context, table_times(table, reading) if needs_times else None)
-    frame = table.frame[["user", "item"]]
-    return replace(table, frame=frame if situations is None else frame.join(situations.set_axis(frame.index)))
+    timing = table_times(table, reading) if needs_times else None
+    conditions = read_context(table, context, timing)
+    pairs = table.frame[["user", "item"]]
+    if conditions is not None:
+        pairs = pairs.join(conditions.set_axis(pairs.index))
+    return replace(table, frame=pairs)
 
 
-def read_items(source: Any, reading: ReadOptions, encoding: str | None = None) -> pd.DataFrame:
-    """A column item, from a table or from one id a line. A table may also have the column user."""
+def read_items(source: TableSource, reading: ReadOptions, encoding: str | None = None) -> pd.DataFrame:
+    """The column item, from a table or from one id a line. A table may also give the column user."""
+    item_name = _name_only(reading.item)
     wanted: dict[str, Choice] = {
-        "user": Recalled(_name(reading.user), is_required=False),
-        "item": Key(_name(reading.item), has_option=False),
+        "user": Recalled(_name_only(reading.user), is_required=False),
+        "item": Key(item_name, has_option=False),
     }
     table = load_table(source, wanted, encoding, may_be_list=True).with_whole_ids()
-    _warn_of_lost_rows(table)
+    _warn_of_losses(table)
     if table.frame.empty:
         return pd.DataFrame({"item": pd.Series(dtype=str)})
+
     rows = table.frame[table.frame["item"].notna()]
-    if (
-        "no header" in table.notes
-        and rows["item"].astype(str).str.contains("[,;\t|]").all()
-        and len(rows) > 1
-    ):
-        name = _name(reading.item) or "item"
+    if not table.has_header and _look_like_rows(rows["item"]):
+        first = rows["item"].iloc[0]
         raise InputError(
-            f"{table.place(1)} is {rows['item'].iloc[0]!r}. A table needs a column called {name!r}."
+            f"{table.place(1)} is {first!r}. A table needs a column called {item_name or 'item'!r}."
         )
     if "user" in rows and rows["user"].hasnans:
         raise InputError(f"{table.describe_row(table.frame['user'].isna())} has a blank user.")
     return rows
 
 
-def _warn_of_lost_rows(table: Table) -> None:
-    """These tables have no summary to say so."""
-    if notes := [note for note in table.notes if re.search("totals|taken for a header|passed over", note)]:
-        note_unused(f"{next(iter(table.starts), 'The table')}: {', '.join(notes)}.")
+def _look_like_rows(lines: pd.Series) -> bool:
+    """Lines that all have a separator are a table whose header was not recognised, and no list of ids."""
+    return len(lines) > 1 and lines.astype(str).str.contains("[,;\t|]").all()
 
 
-def _name(column: Column | None) -> str | None:
-    """Positions in the log say nothing of another kind of file."""
+def _warn_of_losses(table: Table) -> None:
+    """Pairs and lists have no summary in which to say what was left out."""
+    if table.losses:
+        note_unused(f"{table.first_file or 'The table'}: {', '.join(table.losses)}.")
+
+
+def _name_only(column: Column | None) -> str | None:
+    """A position in the log says nothing of another kind of file."""
     return column if isinstance(column, str) and column != NO_COLUMN else None

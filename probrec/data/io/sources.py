@@ -1,10 +1,11 @@
 """The kinds of thing that a table can be read from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from os import PathLike
 from typing import Protocol, TypeAlias, TypeGuard, runtime_checkable
 
 import pandas as pd
+import scipy.sparse as sp
 
 from probrec.files import FilePath
 
@@ -28,7 +29,8 @@ class ArrowStream(Protocol):
 
 Paths: TypeAlias = FilePath | Sequence[FilePath]  # each a file, a folder, a pattern or a zip archive
 TableSource: TypeAlias = Paths | bytes | pd.DataFrame | ArrowStream  # bytes are those of a text file
-ItemSource: TypeAlias = TableSource | pd.Series | Mapping[str, str] | Mapping[int, str]  # or text by id
+LogSource: TypeAlias = TableSource | sp.sparray | sp.spmatrix  # or users × items
+ItemSource: TypeAlias = TableSource | pd.Series | dict[str, str] | dict[int, str]  # or text by id
 
 
 def is_paths(source: object) -> TypeGuard[Paths]:

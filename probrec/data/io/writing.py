@@ -1,4 +1,4 @@
-"""Tables to a file, a chunk at a time."""
+"""Writing a table to a file, a chunk at a time."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,30 +9,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from probrec.data.ids import BLANKS, FORMULA
-from probrec.data.io.files import ARROW_SUFFIXES, CODECS, JSON_SUFFIXES, PARQUET_SUFFIXES, WORKBOOK_SUFFIXES
+from probrec.data.io import suffixes
 from probrec.errors import InputError
 from probrec.files import FilePath, replacing
 
-_OTHER_FORMATS = (
-    *(*WORKBOOK_SUFFIXES, *ARROW_SUFFIXES, *JSON_SUFFIXES, *CODECS),
-    *(
-        ".xls",
-        ".xlsb",
-        ".ods",
-        ".zip",
-        ".7z",
-        ".tar",
-        ".tgz",
-        ".lz4",
-        ".zstd",
-        ".gzip",
-        ".br",
-        ".ipc",
-        ".orc",
-    ),
-    *(".avro", ".h5", ".hdf5", ".pkl", ".pickle", ".npy", ".npz", ".db", ".sqlite", ".sql", ".html", ".htm"),
-    *(".xml", ".yaml", ".yml", ".md", ".pdf"),
-)
+_WORDS_FOR_BLANK = [blank for blank in BLANKS if blank]
 
 
 def write(table: pd.DataFrame | Iterable[pd.DataFrame], path: FilePath) -> None:
@@ -41,22 +22,28 @@ def write(table: pd.DataFrame | Iterable[pd.DataFrame], path: FilePath) -> None:
     The file appears whole or not at all. In CSV, no text can become a spreadsheet's formula.
     """
     check_format(path)
-    suffix, chunks = Path(path).suffix.lower(), [table] if isinstance(table, pd.DataFrame) else table
+    suffix = Path(path).suffix.lower()
+    chunks = [table] if isinstance(table, pd.DataFrame) else table
     with replacing(path) as stream:
-        if suffix in PARQUET_SUFFIXES:
-            tables = (pa.Table.from_pandas(chunk, preserve_index=False) for chunk in chunks)
-            first = next(tables)
-            with pq.ParquetWriter(stream, first.schema) as writer:
-                writer.write_table(first)
-                for later in tables:
-                    writer.write_table(later)
+        if suffix in suffixes.PARQUET:
+            _write_parquet(chunks, stream)
         else:
             write_csv(chunks, stream, "\t" if suffix == ".tsv" else ",")
 
 
 def check_format(path: FilePath) -> None:
-    if (suffix := Path(path).suffix.lower()) in _OTHER_FORMATS:
+    suffix = Path(path).suffix.lower()
+    if suffix in suffixes.UNWRITABLE:
         raise InputError(f"Cannot write a {suffix} file. Name it .csv, .tsv or .parquet.")
+
+
+def _write_parquet(chunks: Iterable[pd.DataFrame], stream: BinaryIO) -> None:
+    tables = (pa.Table.from_pandas(chunk, preserve_index=False) for chunk in chunks)
+    first = next(tables)
+    with pq.ParquetWriter(stream, first.schema) as writer:
+        writer.write_table(first)
+        for later in tables:
+            writer.write_table(later)
 
 
 def write_csv(chunks: Iterable[pd.DataFrame], stream: BinaryIO, separator: str = ",") -> None:
@@ -65,17 +52,32 @@ def write_csv(chunks: Iterable[pd.DataFrame], stream: BinaryIO, separator: str =
         if number == 0:
             header = _as_cells(pd.Series(chunk.columns, dtype=str), separator)
             stream.write(f"{separator.join(header)}\n".encode())
-        lines, *others = (_as_cells(column, separator) for _, column in chunk.reset_index(drop=True).items())
-        for cells in others:
-            lines = lines + separator + cells
-        stream.write((lines + "\n").str.cat().encode())
+        stream.write(_as_lines(chunk, separator).encode())
+
+
+def _as_lines(chunk: pd.DataFrame, separator: str) -> str:
+    columns = [_as_cells(column, separator) for _, column in chunk.reset_index(drop=True).items()]
+    lines = columns[0]
+    for cells in columns[1:]:
+        lines = lines + separator + cells
+    return (lines + "\n").str.cat()
 
 
 def _as_cells(column: pd.Series, separator: str) -> pd.Series:
     cells = column.astype(str)
-    if column.dtype.kind not in "iufbM":
-        is_risky = cells.str.match(FORMULA) & ~cells.str.fullmatch(r"-\d+(\.\d+)?")
-        cells = cells.mask(is_risky, "'" + cells)
-        needs_quotes = cells.str.contains(f'[{separator}"\r\n]') | cells.isin(list(filter(None, BLANKS)))
-        cells = cells.mask(needs_quotes, '"' + cells.str.replace('"', '""') + '"')
+    is_text = column.dtype.kind not in "iufbM"  # numbers, flags and dates need no care
+    if is_text:
+        cells = _defuse_formulas(cells)
+        cells = _quote_where_needed(cells, separator)
     return cells.fillna("")
+
+
+def _defuse_formulas(cells: pd.Series) -> pd.Series:
+    """A spreadsheet takes a cell that begins with an apostrophe for text. A negative number needs none."""
+    is_formula = cells.str.match(FORMULA) & ~cells.str.fullmatch(r"-\d+(\.\d+)?")
+    return cells.mask(is_formula, "'" + cells)
+
+
+def _quote_where_needed(cells: pd.Series, separator: str) -> pd.Series:
+    needs_quotes = cells.str.contains(f'[{separator}"\r\n]') | cells.isin(_WORDS_FOR_BLANK)
+    return cells.mask(needs_quotes, '"' + cells.str.replace('"', '""') + '"')
