@@ -96,9 +96,9 @@ def is_required(role: str, choice: Choice) -> bool:
     """The ids must be there, and so must whatever the user named."""
     if isinstance(choice, Recalled):
         return choice.is_required
-    if choice is None:
+    if choice in (None, NO_COLUMN):
         return role in ID_ROLES
-    return not isinstance(choice, Maybe) and choice != NO_COLUMN
+    return not isinstance(choice, Maybe)
 
 
 def is_header(cells: Sequence[object], wanted: Wanted) -> bool:

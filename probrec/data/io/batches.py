@@ -229,7 +229,8 @@ def _with_columns_found(reading: ReadOptions, columns: Wanted, table: Table) -> 
         if isinstance(given, int) or given == NO_COLUMN:
             return given
         found = table.names.get(role)
-        return found if isinstance(found, str) else given
+        is_named = isinstance(found, str) and found != NO_COLUMN  # a header may leave a column unnamed
+        return found if is_named else given
 
     return replace(
         reading,

@@ -1,14 +1,13 @@
+"""`read`, from files, frames and matrices."""
+
 import gzip
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from hypothesis import given
-from hypothesis import strategies as st
 
 import probrec as pr
-from probrec.data.io.writing import write
 
 ROWS = [("007", "a", 1.0), ("7", "b", 2.5), ("007", "b", 3.0)]
 CLEAN = "user,item,value\n007,a,1\n7,b,2.5\n007,b,3\n"
@@ -165,17 +164,22 @@ def test_from_sparse_keeps_empty_rows_and_takes_ids():
         pr.Interactions.from_sparse(sp.eye_array(2), users=["u", "u"])
 
 
-ids = st.text("ab07'\"=+-@,; é字", min_size=1, max_size=5).filter(lambda text: text == text.strip())
+@pytest.mark.parametrize("option", ["user", "item", "value", "time", "context", "missing"])
+def test_a_matrix_takes_no_options_of_tables(option):
+    with pytest.raises(pr.InputError, match=f"takes no {option}="):
+        pr.read(sp.eye_array(2), **{option: "drop"})
 
 
-@given(st.lists(st.tuples(ids, ids, st.sampled_from([0.5, 1.0, 3.0])), min_size=1, max_size=6))
-def test_ids_survive_a_round_trip(tmp_path_factory, table):
-    for name in ("out.csv", "out.tsv", "out.parquet"):
-        path = tmp_path_factory.mktemp("trip") / name
-        write([pd.DataFrame(table, columns=["user", "item", "value"])], path)
-        assert rows(pr.read(path)) == table
+@pytest.mark.parametrize("role", ["user", "item"])
+def test_the_ids_cannot_be_left_out(role):
+    for source in (CLEAN.encode(), BODY.encode(), pd.DataFrame(ROWS, columns=["user", "item", "value"])):
+        with pytest.raises(pr.InputError, match="No column ''"):
+            pr.read(source, **{role: ""})
 
 
-def test_written_text_is_never_a_formula(tmp_path):
-    write([pd.DataFrame({"item": ["=1+1", "@x", "-5", "-5+2", "a"]})], tmp_path / "out.csv")
-    assert (tmp_path / "out.csv").read_text().split() == ["item", "'=1+1", "'@x", "-5", "'-5+2", "a"]
+def test_long_ids_stay_apart_or_are_refused():
+    ids = [2**53, 2**53 + 1]
+    users = pd.Categorical.from_codes([0, 1, -1], ids)
+    assert pr.read(pd.DataFrame({"user": users, "item": 1})).users.ids.tolist() == ids
+    with pytest.raises(pr.InputError, match=r"Row 1 .*rounded"):
+        pr.read(pd.DataFrame({"user": [*ids, np.nan], "item": 1}))

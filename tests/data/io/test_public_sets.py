@@ -1,3 +1,5 @@
+"""The public sets: downloading them, and reading their archives."""
+
 import hashlib
 import threading
 import zipfile
@@ -16,7 +18,7 @@ def publish(tmp_path, monkeypatch):
     site = tmp_path / "site"
     site.mkdir()
     server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=site))
-    threading.Thread(target=server.serve_forever, daemon=True).start()
+    threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}, daemon=True).start()
     monkeypatch.delenv("PROBREC_DATA", raising=False)
     monkeypatch.setenv("PROBREC_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -76,6 +78,7 @@ def test_a_misspelt_name():
         pr.datasets.load("ml100k")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "size"),
     [

@@ -2,6 +2,7 @@
 
 import pandas as pd
 import pytest
+from logs import file
 
 import probrec as pr
 
@@ -55,3 +56,12 @@ def test_a_bad_table_is_named(table, cause):
 def test_an_item_may_have_the_name_of_a_column():
     data = pr.read(b"user,item\na,price\n", items=b"item,title,price\nprice,Price tag,2\nitem,title,price\n")
     assert data.titles.to_dict() == {"price": "Price tag"}
+
+
+@pytest.mark.parametrize(("key", "options"), [("id", {}), ("code", {"item_key": "code"})])
+def test_the_key_of_an_item_table(user, key, options):
+    items = file(f"Item list /  / {key},title / x,Red mug / y,NULL / Total,", "items.csv")
+    fit = user.fit(file("user,sku / a,x"), item="sku", items=items, **options)
+    assert fit.titles.to_dict() == {"x": "Red mug", "y": ""}
+    with pytest.raises(pr.InputError, match="item_key="):
+        user.fit("log.csv", item="sku", items=file("number,title / x,Red mug", "items.csv"))
