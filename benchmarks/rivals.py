@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 import scipy.sparse as sp
+from probrec.serving.host_scorers import ProductScorer
 
 import probrec as pr
 from benchmarks.harness import in_new_process, installed, ndcg, ndcg_of_factors, public_split, timed
 from probrec.models import BPR, EASE, LDA, WMF, ItemKNN
-from probrec.serving.host_scorers import ProductScorer
 
 
 def ours(name, seed, model, options):

@@ -1,1 +1,1 @@
-"""The public functions: the only layer that joins data, models, engines and serving."""
+"""The public functions and `Fit`. Raw ids and frames stop here; below, everything is an index."""

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from probrec.api.evaluate import evaluate
-from probrec.api.result import Fit
+from probrec.api.fit import Fit
 from probrec.data.interactions import Interactions
 from probrec.diagnostics import checks, page, plots
 from probrec.errors import InputError
@@ -64,8 +64,10 @@ def _predictive(fit: Fit, test: Interactions | None) -> Iterator[str]:
     yield page.section(
         "Predictive checks", f"The training data beside {_COPIES} copies simulated from the fit."
     )
-    yield page.image(plots.activity(fit.evidence, copies), "Activity and popularity, observed and simulated")
-    yield page.table(checks.predictive_checks(fit.evidence, copies).reset_index())
+    yield page.image(
+        plots.activity(fit.fitted.evidence, copies), "Activity and popularity, observed and simulated"
+    )
+    yield page.table(checks.predictive_checks(fit.fitted.evidence, copies).reset_index())
     if test is None:
         yield page.section("Calibration", "This needs held-out rows: give them with --test.")
         return

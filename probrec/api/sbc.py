@@ -8,10 +8,11 @@ import pandas as pd
 from numpyro import handlers
 from scipy import stats
 
-from probrec.api.fitting import as_model, fit
+from probrec.api.fitting import fit
 from probrec.data.interactions import Interactions
 from probrec.distributions.likelihoods import FactorLikelihood
 from probrec.errors import InputError, check_count
+from probrec.models.poisson.variants import as_model
 from probrec.sparse.counts import ModelData
 
 _DRAWS = 200

@@ -13,6 +13,7 @@ from typing import Any
 import pandas as pd
 
 import probrec as pr
+from probrec.api.later_rows import context_columns
 from probrec.cli.demo import run_demo
 from probrec.data.columns import listed
 from probrec.data.interactions import Interactions
@@ -21,6 +22,7 @@ from probrec.data.io.side_files import read_items
 from probrec.data.io.writing import check_format, write, write_csv
 from probrec.errors import InputError, note_unused
 from probrec.files import check_destination, locked
+from probrec.inference.options import OPTIONS
 
 _SIDE_TABLES = ("items", "item_key", "text", "features", "users", "user_key", "attributes")
 _READING = (
@@ -73,30 +75,20 @@ def split(arguments: Namespace) -> None:
 
 
 def fit(arguments: Namespace) -> None:
+    validation_path = getattr(arguments, "validation", None)
     _check_outputs(
         [arguments.output],
-        [arguments.data, arguments.validation, arguments.items, arguments.users, _as_file(arguments.encoder)],
+        [arguments.data, validation_path, arguments.items, arguments.users, _encoder_file(arguments)],
     )
     split = {"split": "all"} if arguments.context else {}
     model = pr.models.make_model(arguments.model, split | _settings(arguments.set))
     if arguments.coordinator or arguments.processes != 1:
         pr.distributed.join(arguments.coordinator or "", arguments.processes, arguments.process_id)
     data = _read(arguments.data, arguments, **_pick(arguments, *_SIDE_TABLES))
-    validation = _held_out(arguments.validation, data, arguments)
+    validation = _held_out(validation_path, data, arguments)
     start = time.perf_counter()
-    options = _pick(
-        arguments,
-        "method",
-        "chains",
-        "steps",
-        "dropout",
-        "batch_size",
-        "encoder",
-        "bulk",
-        "checkpoint",
-        "seed",
-    )
-    result = pr.fit(model, data, validation=validation, **options, **_pick(arguments, "devices", "stream"))
+    options = _pick(arguments, *OPTIONS) | {"validation": validation}
+    result = pr.fit(model, data, **options)
     _remark(f"Fitted {result.training} ({time.perf_counter() - start:.1f} s).")
     if arguments.process_id == 0:
         result.save(arguments.output)
@@ -106,7 +98,7 @@ def fit(arguments: Namespace) -> None:
 def update(arguments: Namespace) -> None:
     output = arguments.output or arguments.file
     _check_outputs([output], [arguments.data, arguments.items, arguments.users])
-    from probrec.api.updating import NOTHING_NEW
+    from probrec.api.updates import NOTHING_NEW
 
     with locked(output):  # a second update waits, and then starts from this one's result
         old = pr.load(arguments.file)
@@ -194,9 +186,9 @@ def factors(arguments: Namespace) -> None:
 
 def add_items(arguments: Namespace) -> None:
     _check_outputs(
-        [arguments.output], [arguments.items, _as_file(arguments.encoder)]
+        [arguments.output], [arguments.items, _encoder_file(arguments)]
     )  # it may replace its own model
-    result = pr.load(arguments.file, encoder=arguments.encoder)
+    result = pr.load(arguments.file, **_pick(arguments, "encoder"))
     larger = result.add_items(arguments.items, **_pick(arguments, "item", "text", "encoding"))
     _remark("All these items are known already." if larger is result else f"{larger.training.notes[-1]}.")
     larger.save(arguments.output)
@@ -273,7 +265,7 @@ def evaluate(arguments: Namespace) -> None:
     options = _pick(arguments, "k", "metrics", "include_seen", "hide", "by_group")
     scores = pr.evaluate(
         result,
-        _read(arguments.test, arguments, result, context=arguments.context or result.context_columns),
+        _read(arguments.test, arguments, result, context=arguments.context or context_columns(result.fitted)),
         **options,
     )
     values = pd.Series([round(score, 6) for score in scores.values()], dtype=object)
@@ -320,7 +312,11 @@ def _situation(result: Any, assignments: list[str] | None) -> dict[str, str] | N
     if not all("=" in assignment for assignment in assignments):
         raise InputError("Give the situation as --context NAME=VALUE, such as Time=Weekend.")
     context = dict(assignment.split("=", 1) for assignment in assignments)
-    if result.context and result.context.split and result.in_context(context)[0] is result.scorer:
+    if (
+        result.fitted.context
+        and result.fitted.context.split
+        and result.fitted.in_context(context)[0] is result.scorer
+    ):
         _remark("The training rows lack this situation, so the model without context answers.")
     return context
 
@@ -332,7 +328,8 @@ def _load(arguments: Namespace, *other_inputs: str | None) -> Any:
     return pr.load(arguments.file)
 
 
-def _as_file(encoder: str | None) -> str | None:
+def _encoder_file(arguments: Namespace) -> str | None:
+    encoder = getattr(arguments, "encoder", None)
     return encoder if encoder and Path(encoder).is_file() else None
 
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from probrec import __version__
+from probrec.inference.options import OPTIONS
 
 _DATA = "CSV, TSV, Parquet, Feather, JSON Lines or .xlsx files, a folder, or a zip archive"
 _SPLITS = ["random", "user", "item", "pair", "time"]
@@ -53,27 +54,11 @@ def build_parser() -> ArgumentParser:
     fit.add_argument("-o", "--output", required=True, metavar="FILE", help="where to save the model")
     fit.add_argument("--model", default="hpf", metavar="NAME", help="see probrec models (default: hpf)")
     _add_list(fit, "--set", "NAME=VALUE", "the model's settings, such as factors=50")
-    fit.add_argument(
-        "--method", metavar="M", help="the engine of a Poisson or topic model: cavi, svi or nuts"
-    )
-    fit.add_argument("--chains", type=int, metavar="N", help="starts to average (default: by model and data)")
-    fit.add_argument("--steps", type=int, metavar="N", help="(default: until convergence)")
-    fit.add_argument(
-        "--dropout", type=float, default=0.0, metavar="P", help="the share of rows that a step omits"
-    )
-    fit.add_argument("--batch-size", type=int, metavar="N", help="fit by SVI, on minibatches of N users")
-    fit.add_argument("--validation", metavar="FILE", help="held-out rows to stop by")
-    fit.add_argument(
-        "--bulk", type=float, metavar="N", help="the cap on a pair's count, or inf (default: by data)"
-    )
-    fit.add_argument("--checkpoint", metavar="DIR", help="keep progress here, and go on from it if run again")
-    fit.add_argument("--stream", action="store_true", default=None, help="keep the data off the device")
+    _add_fit_options(fit, *OPTIONS)
     fit.add_argument("--coordinator", metavar="HOST:PORT", help="of process 0, to fit on several machines")
-    _add_scaling(fit)
-    fit.add_argument("--seed", type=int, default=0, metavar="N")
+    _add_processes(fit)
     _add_reading(fit)
     _add_item_table(fit)
-    _add_encoder(fit)
 
     update = command("update", "Add new rows, users and items to a model.", uses_model=True)
     update.add_argument("data", nargs="+", metavar="DATA", help=f"{_DATA}, read as the training rows were")
@@ -89,8 +74,7 @@ def build_parser() -> ArgumentParser:
     tune.add_argument("--budget", type=float, default=60, metavar="SECONDS", help="(default: 60)")
     tune.add_argument("--trials", type=int, default=100, metavar="N", help="the most to run (default: 100)")
     tune.add_argument("--validation", metavar="FILE", help="held-out rows (default: 15%% of DATA)")
-    tune.add_argument("--chains", type=int, metavar="N")
-    tune.add_argument("--seed", type=int, default=0, metavar="N")
+    _add_fit_options(tune, "chains", "seed")
     tune.add_argument("-o", "--output", metavar="FILE", help="refit the best settings, and save that model")
     _add_reading(tune)
     _add_item_table(tune)
@@ -101,7 +85,7 @@ def build_parser() -> ArgumentParser:
     add.add_argument("--item", "--item-key", type=_column, metavar="COL", help="its column of ids")
     _add_encoding(add)
     _add_text(add)
-    _add_encoder(add)
+    _add_fit_options(add, "encoder")
 
     _add_comparing(command("compare", "Fit several models to the same splits, and score them side by side."))
 
@@ -124,7 +108,8 @@ def build_parser() -> ArgumentParser:
         help="mean, draw, or a quantile such as 0.9 (default: mean)",
     )
     recommend.add_argument("--seed", type=int, default=0, metavar="N", help="of --rank-by draw")
-    _add_scaling(recommend)
+    _add_fit_options(recommend, "devices")
+    _add_processes(recommend)
     _add_situation(recommend)
     _add_interval(recommend)
     _add_include_seen(recommend)
@@ -198,7 +183,7 @@ def _add_comparing(parser: ArgumentParser) -> None:
     option("--test-size", type=float, metavar="P", help="(default: 0.2)")
     option("-k", type=int, nargs="+", help="the lengths of the lists (default: 10)")
     option("--metrics", nargs="+", metavar="NAME", help="(default: ndcg precision recall)")
-    option("--chains", type=int, metavar="N", help="for every model that has them")
+    _add_fit_options(parser, "chains")
     option("--include-seen", action="store_true", help="let lists repeat a user's training items")
     _add_given(parser)
     _add_hide(parser)
@@ -215,10 +200,17 @@ def _add_by_group(parser: ArgumentParser) -> None:
     )
 
 
-def _add_encoder(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--encoder", metavar="PATH_OR_NAME", help="for pfep: word vectors, or a BERT-type model"
-    )
+def _add_fit_options(parser: ArgumentParser, *names: str) -> None:
+    """One that is not given is left out of the arguments, so that Python's default applies."""
+    for name in names:
+        option = OPTIONS[name]
+        if option.flag is None:
+            continue
+        add = partial(parser.add_argument, f"--{name.replace('_', '-')}", default=SUPPRESS, help=option.help)
+        if option.flag.parse is None:
+            add(action="store_true")
+        else:
+            add(type=option.flag.parse, metavar=option.flag.metavar)
 
 
 def _add_list(parser: ArgumentParser, flag: str, metavar: str, summary: str, **options: Any) -> None:
@@ -258,10 +250,7 @@ def _add_item_table(parser: ArgumentParser) -> None:
     _add_list(parser, "--attributes", "COL", "its columns to use (default: all)", type=_column)
 
 
-def _add_scaling(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--devices", type=_column, default=SUPPRESS, metavar="N", help="a number of them, or all"
-    )
+def _add_processes(parser: ArgumentParser) -> None:
     parser.add_argument("--processes", type=int, default=1, metavar="N", help="that share out the users")
     parser.add_argument("--process-id", type=int, default=0, metavar="N", help="this one's, from 0")
 

@@ -1,1 +1,1 @@
-"""Engines that fit a model, and the one loop that drives them."""
+"""The loop that drives every engine, and the engines that fit any NumPyro model. It imports no model."""

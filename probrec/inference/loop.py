@@ -1,178 +1,165 @@
 """The loop that drives every engine. It owns stopping, progress, checkpoints and the check for NaN."""
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Generic, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from tqdm import tqdm
 
 from probrec.errors import NumericalError
+from probrec.inference.checkpoints import Checkpointer, Progress
+from probrec.inference.engine import Engine, State
 from probrec.memory import refusing_out_of_memory
 from probrec.serving.posterior import Posterior, join_chains
 
-MOST_STEPS = 2000
-_PATIENCE = 3
-_WHOLE_STEPS = 10
-_WIDEST_WINDOW = 64
+MAX_STEPS = 2000
+_PATIENCE = 3  # windows without a better validation score
 
-# A higher score is a better fit.
-Validator = Callable[[Posterior], float]
-
-
-class Engine(Protocol):
-    """It may also have `usual_steps`, if it does not converge, and `objective_size`, which the tolerance is
-    then a share of: the densities of point estimates can put the ELBO anywhere, even at 0.
-    """
-
-    structure: Any  # a `Structure` for a factorization of counts. Other engines have None
-    window: int  # the number of steps over which the ELBO's progress shows
-
-    def init(self, rng: np.random.Generator) -> Any:
-        """A first state."""
-
-    def advance(self, state: Any, steps: int) -> tuple[Any, jax.Array]:
-        """`repeat` of the engine's step, compiled. It may reuse the given state's memory."""
-
-    def posterior(self, state: Any) -> Posterior:
-        """The state as a posterior of one chain."""
+Validator = Callable[[Posterior], float]  # a higher score is a better fit
 
 
 @dataclass(frozen=True)
 class Stopping:
+    """A chain takes `steps` steps or, with none given, goes on while the objective rises.
+
+    A validator takes the objective's place as the judge, and the best state that it saw is kept.
+    """
+
     steps: int | None
     tolerance: float
-    validate: Validator | None
+    validate: Validator | None = None
+
+    @property
+    def max_steps(self) -> int:
+        return self.steps or MAX_STEPS
 
 
-@dataclass
-class Progress:
-    """All that a chain needs to go on."""
-
-    state: Any
-    trace: list[float] = field(
-        default_factory=list
-    )  # a step learns the ELBO of the state that it starts from
-    stopped_by: str | None = None
-    best: Posterior | None = None
-    best_score: float = -math.inf
-    best_step: int = 0
-
-
-class Keeper(Protocol):
-    def resume(self, chain: int, start: Progress, first_elbo: float) -> Progress:
-        """The progress kept of this chain, or else `start`."""
-
-    def keep(self, chain: int, progress: Progress) -> None:
-        """It may pass over some, but not the last."""
+class Chains(NamedTuple):
+    posterior: Posterior
+    objective: list[list[float]]  # by chain and step
+    stopped_by: list[str]
 
 
 @refusing_out_of_memory("The fit", "Use fewer factors, smaller batches or more devices.")
 def run_chains(
-    engine: Engine,
+    engine: Engine[State],
     rngs: list[np.random.Generator],
     stopping: Stopping,
     shows_bar: bool,
-    keeper: Keeper | None = None,
-) -> tuple[Posterior, list[list[float]], list[str]]:
-    """The joined posterior, and each chain's ELBO trace and reason to stop."""
-    runs, steps = [], stopping.steps
-    with tqdm(total=steps and steps * len(rngs), unit="step", disable=not shows_bar, leave=False) as bar:
+    checkpointer: Checkpointer | None = None,
+) -> Chains:
+    posteriors: list[Posterior] = []
+    objective: list[list[float]] = []
+    stopped_by: list[str] = []
+    total_steps = None if stopping.steps is None else stopping.steps * len(rngs)
+    with tqdm(total=total_steps, unit="step", disable=not shows_bar, leave=False) as bar:
         for number, rng in enumerate(rngs):
             bar.set_description(f"chain {number + 1}/{len(rngs)}")
-            run = Progress(engine.init(rng))
-            if keeper:
-                kept = keeper.resume(number, run, float(_elbo_of(engine, run.state)[0]))
-                run = kept if len(kept.trace) <= (steps or MOST_STEPS) else run
-                if run.stopped_by == "steps" or (steps and run.stopped_by == "convergence"):
-                    run.stopped_by = "steps" if len(run.trace) == (steps or MOST_STEPS) else None
-                bar.update(len(run.trace))
-            while not run.stopped_by:
-                _take_window(engine, run, stopping, bar)
-                if keeper:
-                    keeper.keep(number, run)
-            runs.append(_finished(engine, run))
-    posteriors, traces, reasons = map(list, zip(*runs, strict=True))
-    return join_chains(posteriors), traces, reasons
+            chain = _Chain(engine, stopping, bar, Progress(engine.init(rng)))
+            if checkpointer is not None:
+                chain.resume(checkpointer.restore(number, chain.progress, chain.current_objective()))
+            while chain.progress.stopped_by is None:
+                chain.take_window()
+                if checkpointer is not None:
+                    checkpointer.save(number, chain.progress)
+            posterior, trace = chain.finish()
+            posteriors.append(posterior)
+            objective.append(trace)
+            stopped_by.append(chain.progress.stopped_by)
+    return Chains(join_chains(posteriors), objective, stopped_by)
 
 
-def _take_window(engine: Engine, run: Progress, stopping: Stopping, bar: tqdm) -> None:
-    """A chain takes `steps` steps or, with none given, goes on while the ELBO rises.
+@dataclass
+class _Chain(Generic[State]):
+    engine: Engine[State]
+    stopping: Stopping
+    bar: tqdm
+    progress: Progress[State]
 
-    A validator takes the ELBO's place as the judge, and the best state that it saw is kept.
-    """
-    limit, trace = stopping.steps or MOST_STEPS, run.trace
-    count = min(engine.window - len(trace) % engine.window, limit - len(trace))
-    run.state, elbos = engine.advance(run.state, count)
-    _extend(trace, np.asarray(elbos)[:count], lambda: engine.posterior(run.state))
-    bar.set_postfix_str(f"ELBO {trace[-1]:,.0f}", refresh=False)
-    bar.update(count)
+    def resume(self, saved: Progress[State]) -> None:
+        """A saved chain goes on if it stopped for a reason that no longer holds."""
+        steps_taken = len(saved.trace)
+        if steps_taken > self.stopping.max_steps:
+            return
+        ignores_convergence = self.stopping.steps is not None and saved.stopped_by == "convergence"
+        if saved.stopped_by == "steps" or ignores_convergence:
+            saved.stopped_by = "steps" if steps_taken == self.stopping.max_steps else None
+        self.progress = saved
+        self.bar.update(steps_taken)
 
-    run.stopped_by = "steps" if len(trace) == limit else None
-    if stopping.validate is not None:
-        posterior = engine.posterior(run.state)
-        if (score := stopping.validate(posterior)) > run.best_score:
-            run.best_score, run.best_step, run.best = score, len(trace), posterior
-        elif len(trace) - run.best_step >= _PATIENCE * engine.window:
-            run.stopped_by = "validation"
-    elif stopping.steps is None and _has_converged(trace, engine, stopping.tolerance):
-        run.stopped_by = "convergence"
+    def take_window(self) -> None:
+        progress = self.progress
+        window = self.engine.window
+        steps_taken = len(progress.trace)
+        steps = min(window - steps_taken % window, self.stopping.max_steps - steps_taken)
+        progress.state, objectives = self.engine.advance(progress.state, steps)
+        self._record(np.asarray(objectives)[:steps])
+        self.bar.set_postfix_str(f"{self.engine.objective_name} {progress.trace[-1]:,.0f}", refresh=False)
+        self.bar.update(steps)
+
+        if len(progress.trace) == self.stopping.max_steps:
+            progress.stopped_by = "steps"
+        if self.stopping.validate is not None:
+            self._validate(self.stopping.validate)
+        elif self.stopping.steps is None and self._has_converged():
+            progress.stopped_by = "convergence"
+
+    def finish(self) -> tuple[Posterior, list[float]]:
+        """The posterior, and the objective after each step up to the posterior's own."""
+        progress = self.progress
+        self._record(np.array([self.current_objective()]))
+        if progress.best is None:
+            return self.engine.posterior(progress.state), progress.trace[1:]
+        return progress.best, progress.trace[1 : progress.best_step + 1]
+
+    def current_objective(self) -> float:
+        """An engine gives the objective only with a step, so a copy of the state takes one."""
+        _, objectives = self.engine.advance(jax.tree.map(_copy, self.progress.state), 1)
+        return float(np.asarray(objectives)[0])
+
+    def _record(self, objectives: np.ndarray) -> None:
+        is_finite = np.isfinite(objectives)
+        if not is_finite.all():
+            step = len(self.progress.trace) + is_finite.argmin()
+            culprit = _not_finite(self.engine.posterior(self.progress.state))
+            culprit = culprit or f"the {self.engine.objective_name}"
+            raise NumericalError(f"After step {step}, {culprit} became NaN or infinite.")
+        self.progress.trace.extend(objectives.tolist())
+
+    def _validate(self, validate: Validator) -> None:
+        progress = self.progress
+        posterior = self.engine.posterior(progress.state)
+        score = validate(posterior)
+        if score > progress.best_score:
+            progress.best = posterior
+            progress.best_score = score
+            progress.best_step = len(progress.trace)
+        elif len(progress.trace) - progress.best_step >= _PATIENCE * self.engine.window:
+            progress.stopped_by = "validation"
+
+    def _has_converged(self) -> bool:
+        """Whether the mean gain a step, from one window to the next, is within the tolerance."""
+        trace = self.progress.trace
+        window = self.engine.window
+        if len(trace) < 2 * window:
+            return False
+        gain = np.mean(trace[-window:]) - np.mean(trace[-2 * window : -window])
+        size = self.engine.objective_size or abs(trace[-1])
+        return bool(gain / window < self.stopping.tolerance * size)
 
 
-def _finished(engine: Engine, run: Progress) -> tuple[Posterior, list[float], str | None]:
-    """The last entry of the trace is the posterior's own ELBO."""
-    _extend(run.trace, _elbo_of(engine, run.state), lambda: engine.posterior(run.state))
-    if run.best is None:
-        return engine.posterior(run.state), run.trace[1:], run.stopped_by
-    return run.best, run.trace[1 : run.best_step + 1], run.stopped_by
+def _copy(array: jax.Array) -> jax.Array:
+    is_on_several_hosts = isinstance(array, jax.Array) and not array.is_fully_addressable
+    return array.copy() if is_on_several_hosts else jax.device_put(array, may_alias=False)
 
 
-def _elbo_of(engine: Engine, state: Any) -> np.ndarray:
-    def copy(x: Any) -> Any:
-        return jax.device_put(x, may_alias=False) if getattr(x, "is_fully_addressable", True) else x.copy()
-
-    return np.asarray(engine.advance(jax.tree.map(copy, state), 1)[1])[:1]
-
-
-def repeat(step: Callable[[Any], tuple[Any, jax.Array]], state: Any, steps: int) -> tuple[Any, jax.Array]:
-    """Take steps on the device, and note the ELBO before each. Their number is no part of the compilation."""
-
-    def body(index: jax.Array, carried: tuple[Any, jax.Array]) -> tuple[Any, jax.Array]:
-        state, elbo = step(carried[0])
-        return state, carried[1].at[index].set(elbo, mode="drop")
-
-    return jax.lax.fori_loop(0, steps, body, (state, jnp.zeros(_WIDEST_WINDOW)))
-
-
-def averaging_step(steps_taken: jax.Array) -> jax.Array:
-    """The step size when each step sees other data: whole steps at first, and then a running average."""
-    return 1 / (1 + jnp.maximum(steps_taken - _WHOLE_STEPS, 0) / 4)
-
-
-def _extend(trace: list[float], elbos: np.ndarray, posterior: Callable[..., Posterior]) -> None:
-    if not np.isfinite(elbos).all():
-        step = len(trace) + np.isfinite(elbos).argmin()
-        raise NumericalError(f"After step {step}, {_culprit(posterior())} became NaN or infinite.")
-    trace.extend(elbos.tolist())
-
-
-def _has_converged(trace: list[float], engine: Engine, tolerance: float) -> bool:
-    """Whether the mean gain a step, from one window to the next, is under the tolerance of the ELBO."""
-    window = engine.window
-    if len(trace) < 2 * window:
-        return False
-    gain = np.mean(trace[-window:]) - np.mean(trace[-2 * window : -window])
-    return bool(gain / window < tolerance * (getattr(engine, "objective_size", None) or abs(trace[-1])))
-
-
-def _culprit(posterior: Posterior) -> str:
+def _not_finite(posterior: Posterior) -> str:
     broken = [
         f"the {name} of {site}"
         for site, marginal in posterior.items()
-        for name, array in vars(marginal).items()
+        for name, array in marginal.parameters.items()
         if not np.isfinite(array).all()
     ]
-    return " and ".join(broken) or "the ELBO"
+    return " and ".join(broken)

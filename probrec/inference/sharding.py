@@ -3,77 +3,99 @@
 import zlib
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any
 
 import jax
 import numpy as np
+import scipy.sparse as sp
 
 from probrec.data.interactions import Interactions
 from probrec.distributed import own_users
 from probrec.errors import InputError
+from probrec.inference.options import FitOptions
 from probrec.sparse.counts import SparseCounts
 from probrec.sparse.placement import Placement, mesh_of
 from probrec.sparse.processes import ShardedMatrix, all_gather
 
-_BYTES_A_PAIR = 22  # in the tiles of both sides
+_BYTES_PER_PAIR = 22  # in the tiles of both sides
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Spread(Interactions):
-    """With several processes, it holds one's own users' rows, and its sums are over all of them."""
+class ShardedInteractions(Interactions):
+    """With several processes, each holds its own users' rows, and the sums are over all of them."""
 
     placement: Placement = field(default_factory=Placement)
 
     @cached_property
-    def matrix(self) -> Any:  # type: ignore[override]
-        own = self.merged()
-        return own if jax.process_count() == 1 else ShardedMatrix(own)
-
-    @property
-    def _own(self) -> Any:
-        return getattr(self.matrix, "local", self.matrix)
+    def matrix(self) -> sp.csr_array | ShardedMatrix:
+        local = self.merged()
+        return local if jax.process_count() == 1 else ShardedMatrix(local)
 
     @cached_property
     def total(self) -> float:
-        return float(all_gather(self._own.data.sum(dtype=np.float64)).sum())
+        return float(all_gather(local_matrix(self).data.sum(dtype=np.float64)).sum())
 
     @property
     def item_users(self) -> np.ndarray:
-        return all_gather(np.bincount(self._own.indices, minlength=self.n_items)).sum(0)
+        return all_gather(np.bincount(local_matrix(self).indices, minlength=self.n_items)).sum(0)
 
     @cached_property
     def counts(self) -> SparseCounts:
+        local = local_matrix(self)
         with jax.ensure_compile_time_eval():
-            sums = [all_gather(x).sum(0) for x in SparseCounts.sums_of(self._own)]
-            parts = *self.placement.tile(self._own, self.matrix.nnz), *jax.device_put(sums)
-            return SparseCounts(*parts, shape=self.matrix.shape)  # type: ignore[misc]
+            by_user, by_item = self.placement.tile(local, self.matrix.nnz)
+            sums = [all_gather(local_sums).sum(0) for local_sums in SparseCounts.sums_of(local)]
+            user_totals, item_totals, log_factorials = jax.device_put(sums)
+        return SparseCounts(by_user, by_item, user_totals, item_totals, log_factorials, local.shape)
 
 
-def placement_for(data: Interactions, devices: Any, stream: bool | None) -> Placement:
-    """By default one device (all, with several processes), and streaming past half its memory."""
-    is_joined = jax.process_count() > 1
-    if is_joined and devices not in (None, "all"):
-        raise InputError("Several processes use all their devices.")
-    mesh = mesh_of("all" if is_joined else devices or 1, jax.devices())
-    if stream is None:
-        room = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", np.inf)
-        stream = bool(
-            all_gather(2 * _BYTES_A_PAIR * data.matrix.nnz > room * (mesh.size if mesh else 1)).any()
-        )
-    return Placement(mesh, stream)
+def local_matrix(data: Interactions) -> sp.csr_array:
+    """The pairs that this process holds."""
+    return data.matrix.local if isinstance(data.matrix, ShardedMatrix) else data.matrix
 
 
-def spread(data: Interactions, placement: Placement) -> Interactions:
+def whole_matrix(data: Interactions) -> sp.csr_array:
+    """The pairs of all the processes, each of which must make this call."""
+    return data.matrix.whole() if isinstance(data.matrix, ShardedMatrix) else data.matrix
+
+
+def asks_for_sharding(options: FitOptions) -> bool:
+    return jax.process_count() > 1 or bool(options.stream) or options.devices not in (None, 1)
+
+
+def sharded(data: Interactions, options: FitOptions) -> Interactions:
+    """The data, ready to be laid out on the devices that the options name."""
+    if jax.process_count() > 1 and options.validation is not None:
+        raise InputError("Several processes take no validation part.")
+    placement = _placement(data, options)
     if placement == Placement():
         return data
     if jax.process_count() > 1:
-        ids = repr((data.users.ids.tolist(), data.items.ids.tolist())).encode()
-        if np.ptp(all_gather(zlib.crc32(ids))):
-            raise InputError(
-                "The processes have different ids. Give each the same users and items, in one order."
-            )
-        users = own_users(data.n_users)
-        data = data.select((data.user_index >= users.start) & (data.user_index < users.stop))
-    return Spread(
-        **{part.name: getattr(data, part.name) for part in fields(Interactions)}, placement=placement
-    )
+        data = _local_rows(data)
+    parts = {part.name: getattr(data, part.name) for part in fields(Interactions)}
+    return ShardedInteractions(**parts, placement=placement)
+
+
+def _placement(data: Interactions, options: FitOptions) -> Placement:
+    """By default one device (all, with several processes), and streaming past half its memory."""
+    devices = options.devices or 1
+    if jax.process_count() > 1:
+        if options.devices not in (None, "all"):
+            raise InputError("Several processes use all their devices.")
+        devices = "all"
+    mesh = mesh_of(devices, jax.devices())
+    if options.stream is not None:
+        return Placement(mesh, options.stream)
+    statistics = jax.local_devices()[0].memory_stats() or {}
+    memory = statistics.get("bytes_limit", np.inf) * (mesh.size if mesh else 1)
+    is_too_large = _BYTES_PER_PAIR * data.matrix.nnz > memory / 2
+    return Placement(mesh, bool(all_gather(is_too_large).any()))
+
+
+def _local_rows(data: Interactions) -> Interactions:
+    ids = repr((data.users.ids.tolist(), data.items.ids.tolist())).encode()
+    if np.ptp(all_gather(zlib.crc32(ids))):
+        raise InputError(
+            "The processes have different ids. Give each the same users and items, in one order."
+        )
+    users = own_users(data.n_users)
+    return data.select((data.user_index >= users.start) & (data.user_index < users.stop))

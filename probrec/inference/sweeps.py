@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from probrec.inference.loop import averaging_step
+from probrec.inference.engine import averaging_step
 from probrec.sparse.counts import dropout_scale
 from probrec.sparse.kernel import EntryScale
 

@@ -11,13 +11,16 @@ import pandas as pd
 from scipy import stats
 from tqdm import tqdm
 
-from probrec.api.evaluate import MATRIX_ERRORS, by_user, cases_of, check_k, in_groups, why_not
-from probrec.api.fitting import as_model, check_fit_options, fit, shows_bar
+from probrec.api.fitting import fit
 from probrec.data.interactions import Interactions, check_interactions
 from probrec.data.splits import Split, given_n, kfold, split, usual_split
 from probrec.errors import InputError, check_choice, check_count, note_unused
+from probrec.evaluation.cases import MATRIX_ERRORS, by_user, cases_of, check_k, in_groups, why_not
 from probrec.evaluation.metrics import RANKING
 from probrec.files import FilePath, replacing
+from probrec.inference.options import check_option_names, shows_bar
+from probrec.models.engines import is_iterative
+from probrec.models.poisson.variants import as_model
 
 USUAL_METRICS = ("ndcg", "precision", "recall")
 _LEVEL = 0.95
@@ -106,7 +109,7 @@ def compare(
     for name in metrics:
         check_choice("metric", name, [*RANKING, "auc", "mae", "rmse", *MATRIX_ERRORS])
 
-    check_fit_options([*options, *(name for _, own in entries.values() for name in own)], "shuffle_text")
+    check_option_names([*options, *(name for _, own in entries.values() for name in own)], "shuffle_text")
     if (folds is not None) + (test is not None) + (given is not None) > 1 or (
         by not in (None, "random") and (test is not None or given is not None)
     ):
@@ -144,7 +147,7 @@ def compare(
             train = _shuffled(train, seed)
         train = replace(train)  # each fit pays for its own layout
         start = time.perf_counter()
-        result = fit(model, train, **settings)
+        result = fit(model, train, **settings).fitted
         seconds[label].append(time.perf_counter() - start)
         notes[label] = "; ".join(result.training.notes)
         cases = cases_of(result, held, include_seen, hide or ("all" if by == "pair" else None))[1]
@@ -160,7 +163,7 @@ def compare(
 
 def _taken(model: Any, options: dict[str, Any]) -> dict[str, Any]:
     """Of the options for all the models, those that apply to this one."""
-    if model.is_iterative:
+    if is_iterative(model):
         return options
     return {name: x for name, x in options.items() if name in ("bulk", "seed")}
 

@@ -7,15 +7,15 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from probrec.api.fitting import fit
 from probrec.data.io import public
 from probrec.data.io.reading import read
 from probrec.errors import InputError, check_choice
 from probrec.files import FilePath
-from probrec.models import make_model
+from probrec.inference.options import OPTIONS
+from probrec.models.registry import make_model
 from probrec.selection.compare import Comparison, compare
 
-_FIT_OPTIONS = {*list(inspect.signature(fit).parameters)[2:], "shuffle_text"} - {
+_FIT_OPTIONS = {*OPTIONS, "shuffle_text"} - {
     "encoder",
     "validation",
     "checkpoint",

@@ -1,1 +1,1 @@
-"""Using a fitted model: scorers, ranking and the model file."""
+"""Using a fitted model: the kinds of result, ranking and the model file. Importing it loads no JAX."""

@@ -1,49 +1,80 @@
 """A posterior as plain arrays, so that it can be saved and used without its model."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Self, TypeVar
 
 import numpy as np
+import numpy.typing as npt
+
+from probrec.serving.records import Record
 
 
 @dataclass(frozen=True)
-class Marginal:
+class Marginal(Record, ABC):
     """One site's posterior. Its fields are arrays of one shape, with the chain as axis 0."""
 
-    family: ClassVar[str]
+    if TYPE_CHECKING:  # some families have it as a field, which a real property here would block
+
+        @property
+        def mean(self) -> np.ndarray: ...
+
+    @property
+    @abstractmethod
+    def variance(self) -> np.ndarray: ...
+
+    @abstractmethod
+    def draw(self, rng: np.random.Generator, chains: np.ndarray) -> np.ndarray:
+        """One draw from each chain named."""
+
+    @property
+    def family(self) -> str:
+        return self.kind
+
+    @property
+    def parameters(self) -> dict[str, np.ndarray]:
+        return vars(self)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return next(iter(vars(self).values())).shape
+        return next(iter(self.parameters.values())).shape
 
-    def rows(self, rows: Any) -> Self:
+    def rows(self, rows: npt.ArrayLike) -> Self:
         """Those users or items alone, in float64."""
-        return type(self)(*(array[:, rows].astype(float) for array in vars(self).values()))
+        return self.take(rows).astype(np.float64)
 
-    def take(self, rows: np.ndarray) -> Self:
-        return type(self)(*(np.take(array, rows, axis=1) for array in vars(self).values()))
+    def take(self, rows: npt.ArrayLike) -> Self:
+        """Those users or items alone."""
+        indices = np.asarray(rows, np.intp)
+        return type(self)(*(array.take(indices, axis=1) for array in self.parameters.values()))
+
+    def astype(self, dtype: npt.DTypeLike) -> Self:
+        return type(self)(*(array.astype(dtype, copy=False) for array in self.parameters.values()))
 
     def padded(self, rows: int) -> Self:
         """A copy, with rows of zeros up to that number."""
-        widths = [(0, 0), (0, rows - self.shape[1])] + [(0, 0)] * (len(self.shape) - 2)
-        return type(self)(*(np.pad(array, widths) for array in vars(self).values()))
+        widths = [(0, 0)] * len(self.shape)
+        widths[1] = (0, rows - self.shape[1])
+        return type(self)(*(np.pad(array, widths) for array in self.parameters.values()))
 
     def followed_by(self, *others: Self, axis: int = 1) -> Self:
         """With more rows or, on axis 0, more chains."""
-        fields = zip(*(vars(part).values() for part in (self, *others)), strict=True)
-        return type(self)(*(np.concatenate(arrays, axis) for arrays in fields))
+        parts = [self, *others]
+        joined = [np.concatenate([part.parameters[name] for part in parts], axis) for name in self.parameters]
+        return type(self)(*joined)
 
 
 @dataclass(frozen=True)
 class Gamma(Marginal):
-    family = "gamma"
+    kind = "gamma"
 
     concentration: np.ndarray
     rate: np.ndarray
 
     @classmethod
     def matching(cls, mean: np.ndarray, variance: np.ndarray) -> "Gamma":
+        """The Gamma with these two moments. With no variance, it is very narrow."""
         mean = np.maximum(mean, 1e-15)
         rate = mean / np.maximum(variance, 1e-6 * mean**2)
         return cls(mean * rate, rate)
@@ -57,13 +88,15 @@ class Gamma(Marginal):
         return self.mean / self.rate
 
     def draw(self, rng: np.random.Generator, chains: np.ndarray) -> np.ndarray:
-        """One draw from each chain named."""
-        return rng.standard_gamma(self.concentration[chains], dtype=self.rate.dtype) / self.rate[chains]
+        standard = rng.standard_gamma(self.concentration[chains], dtype=self.rate.dtype)
+        return standard / self.rate[chains]
 
 
 @dataclass(frozen=True)
 class Dirichlet(Marginal):
-    family = "dirichlet"
+    """Over the last axis."""
+
+    kind = "dirichlet"
 
     concentration: np.ndarray
 
@@ -73,7 +106,8 @@ class Dirichlet(Marginal):
 
     @property
     def variance(self) -> np.ndarray:
-        return self.mean * (1 - self.mean) / (self.concentration.sum(-1, keepdims=True) + 1)
+        total = self.concentration.sum(-1, keepdims=True)
+        return self.mean * (1 - self.mean) / (total + 1)
 
     def draw(self, rng: np.random.Generator, chains: np.ndarray) -> np.ndarray:
         gammas = rng.standard_gamma(self.concentration[chains]) + 1e-300
@@ -82,7 +116,7 @@ class Dirichlet(Marginal):
 
 @dataclass(frozen=True)
 class Normal(Marginal):
-    family = "normal"
+    kind = "normal"
 
     mean: np.ndarray
     scale: np.ndarray
@@ -96,31 +130,36 @@ class Normal(Marginal):
 
 
 @dataclass(frozen=True)
-class Point(Marginal):
-    """A parameter that is optimised, such as a network's weights."""
-
-    family = "point"
-
+class _OneValue(Marginal):
     mean: np.ndarray
 
-
-@dataclass(frozen=True)
-class Draws(Marginal):
-    """From MCMC. Axis 0 runs through each chain's draws in turn."""
-
-    family = "draws"
-
-    mean: np.ndarray
+    @property
+    def variance(self) -> np.ndarray:
+        return np.zeros_like(self.mean)
 
     def draw(self, rng: np.random.Generator, chains: np.ndarray) -> np.ndarray:
         return self.mean[chains]
 
 
 @dataclass(frozen=True)
+class Point(_OneValue):
+    """A parameter that is optimised, such as a network's weights."""
+
+    kind = "point"
+
+
+@dataclass(frozen=True)
+class Draws(_OneValue):
+    """From MCMC. Axis 0 runs through each chain's draws in turn."""
+
+    kind = "draws"
+
+
+@dataclass(frozen=True)
 class Samples(Marginal):
     """Draws from a guide of no family above, on the last axis."""
 
-    family = "samples"
+    kind = "samples"
 
     values: np.ndarray
 
@@ -133,26 +172,38 @@ class Samples(Marginal):
         return self.values.var(-1)
 
     def draw(self, rng: np.random.Generator, chains: np.ndarray) -> np.ndarray:
-        return self.values[chains, ..., rng.integers(self.shape[-1], size=len(chains))]
+        picks = rng.integers(self.shape[-1], size=len(chains))
+        return self.values[chains, ..., picks]
 
 
-Posterior = dict[str, Any]  # a Marginal for each site
-FAMILIES: dict[str, type] = {f.family: f for f in (Gamma, Dirichlet, Normal, Point, Draws, Samples)}
+Posterior = dict[str, Marginal]  # by site
+Family = TypeVar("Family", bound=Marginal)
 
 
 @dataclass(frozen=True)
-class Structure:
-    """What a model's sites are for, since their names say nothing."""
+class Structure(Record):
+    """What the sites of a factorization of counts are for, since their names say nothing."""
+
+    kind = "structure"
 
     user_factors: str  # the Gamma sites that are, or stand for, the likelihood's arguments
     item_factors: str
     sides: dict[str, str]  # "user" or "item", for the sites with a row for each
     observed: str = "counts"  # the likelihood's site. Its parameter P is in the posterior as "SITE.P"
     likelihood: str = "poisson"
+    has_network: bool = False  # whether a network takes part in the prior
 
     @property
     def factor_sites(self) -> tuple[str, str]:
         return self.user_factors, self.item_factors
+
+
+def marginal(posterior: Posterior, site: str, family: type[Family]) -> Family:
+    """A site that must be of this family."""
+    found = posterior[site]
+    if not isinstance(found, family):
+        raise TypeError(f"{site} is a {found.family}, and not a {family.kind}")
+    return found
 
 
 def means(posterior: Posterior) -> dict[str, np.ndarray]:
@@ -167,8 +218,5 @@ def join_chains(chains: Sequence[Posterior]) -> Posterior:
 
 
 def in_float32(posterior: Posterior) -> Posterior:
-    """As scorers and model files have it, also when 64-bit JAX has computed it."""
-    return {
-        site: type(q)(*(array.astype(np.float32, copy=False) for array in vars(q).values()))
-        for site, q in posterior.items()
-    }
+    """Scorers and model files hold 32 bits, also when 64-bit JAX has computed the posterior."""
+    return {site: q.astype(np.float32) for site, q in posterior.items()}

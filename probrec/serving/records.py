@@ -1,55 +1,95 @@
-"""Any scorer as plain JSON values and named arrays, and back."""
+"""Dataclasses of arrays as plain JSON values and named arrays, and back."""
 
-from dataclasses import fields, is_dataclass
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any, ClassVar
 
 import numpy as np
 import scipy.sparse as sp
 
-from probrec.models.neighbours.scorers import GraphScorer, NeighbourScorer, WalkScorer
-from probrec.models.neural.scorers import PairScorer
-from probrec.serving.host_scorers import ProductScorer, StackScorer, TableScorer
-from probrec.serving.scorers import FactorScorer, RatingScorer
-from probrec.serving.situations import Situations, SplitModel
-from probrec.serving.storage import Arrays
+from probrec.errors import InputError
+from probrec.serving.storage import Arrays, Json
 
-_SCORERS: dict[str, Any] = {
-    s.kind: s
-    for s in (
-        *(FactorScorer, RatingScorer, ProductScorer, StackScorer, TableScorer),
-        *(NeighbourScorer, GraphScorer, WalkScorer, PairScorer, Situations, SplitModel),
-    )
-}
-_CSR = ("data", "indices", "indptr")
+_CSR_PARTS = ("data", "indices", "indptr")
+_CLASSES: dict[str, type["Record"]] = {}  # by kind
 
 
-def describe(value: Any, name: str, arrays: Arrays) -> Any:
-    """Its arrays go into `arrays`, under names that begin with `name`."""
-    if isinstance(value, np.ndarray):
-        arrays[name] = value
-        return {"array": name}
+class Record:
+    """A frozen dataclass that a model file can hold.
+
+    Its fields are arrays, sparse matrices, numbers, text, None, other records, and lists and dicts of those.
+    A file names the class by its `kind`, which is the class's own name unless it sets one. Loading only
+    looks that name up among the classes that the program has imported, so a file never makes code run.
+    """
+
+    kind: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        if "kind" not in vars(cls):
+            cls.kind = cls.__name__
+        earlier = _CLASSES.get(cls.kind, cls)
+        if earlier.__module__ != cls.__module__:
+            raise TypeError(
+                f"{earlier.__module__} has the kind {cls.kind!r} too. Give {cls.__name__} another."
+            )
+        _CLASSES[cls.kind] = cls
+
+
+class UnknownKindError(InputError):
+    """A file holds a record whose class the program has not imported."""
+
+
+def describe(value: object, name: str, arrays: Arrays) -> Json:
+    """The value as JSON. Its arrays are added to `arrays`, under names that begin with `name`."""
+    if value is None or isinstance(value, str | int | float | np.generic):
+        return value
+    if isinstance(value, Record):
+        values = {part.name: getattr(value, part.name) for part in fields(value)}  # type: ignore[arg-type]
+        return {"kind": value.kind, "fields": _describe_each(values, name, arrays)}
+    if isinstance(value, Mapping):
+        return {"mapping": _describe_each(value, name, arrays)}
+    if isinstance(value, list | tuple):
+        return [describe(element, f"{name}/{index}", arrays) for index, element in enumerate(value)]
     if sp.issparse(value):
-        arrays |= {f"{name}/{part}": getattr(value, part) for part in _CSR}
-        return {"sparse": name, "shape": value.shape}
-    if is_dataclass(value):
-        parts = {f.name: describe(getattr(value, f.name), f"{name}/{f.name}", arrays) for f in fields(value)}
-        return {"scorer": value.kind, "fields": parts}  # type: ignore[union-attr]
-    if isinstance(value, list):
-        return [describe(x, f"{name}/{at}", arrays) for at, x in enumerate(value)]
-    return value
+        matrix = sp.csr_array(value)
+        for part in _CSR_PARTS:
+            arrays[f"{name}/{part}"] = getattr(matrix, part)
+        return {"sparse": name, "shape": matrix.shape}
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"A model file cannot hold {name}, which is a {type(value).__name__}.")
+    arrays[name] = array
+    return {"array": name}
 
 
-def rebuild(record: Any, arrays: Arrays) -> Any:
-    if isinstance(record, list):
-        return [rebuild(x, arrays) for x in record]
-    if not isinstance(record, dict):
-        return record
-    if "array" in record:
-        return arrays[record["array"]]
-    if "sparse" in record:
-        matrix = sp.csr_array(
-            tuple(arrays[f"{record['sparse']}/{part}"] for part in _CSR), tuple(record["shape"])
-        )
+def rebuild(described: Json, arrays: Arrays) -> Any:
+    """The inverse of `describe`. A tuple comes back as a list."""
+    if isinstance(described, list):
+        return [rebuild(element, arrays) for element in described]
+    if not isinstance(described, dict):
+        return described
+    if "array" in described:
+        return arrays[described["array"]]
+    if "sparse" in described:
+        parts = tuple(arrays[f"{described['sparse']}/{part}"] for part in _CSR_PARTS)
+        matrix = sp.csr_array(parts, tuple(described["shape"]))
         matrix.check_format(full_check=True)
         return matrix
-    return _SCORERS[record["scorer"]](**{name: rebuild(x, arrays) for name, x in record["fields"].items()})
+    if "mapping" in described:
+        return _rebuild_each(described["mapping"], arrays)
+    kind = described["kind"]
+    if kind not in _CLASSES:
+        raise UnknownKindError(
+            f"This file holds a {kind}. Import the module that defines it, then load again."
+        )
+    return _CLASSES[kind](**_rebuild_each(described["fields"], arrays))
+
+
+def _describe_each(values: Mapping[str, object], name: str, arrays: Arrays) -> Json:
+    if not all(isinstance(key, str) for key in values):
+        raise InputError(f"A model file cannot hold {name}, as its keys are not text.")
+    return {key: describe(value, f"{name}/{key}", arrays) for key, value in values.items()}
+
+
+def _rebuild_each(described: Json, arrays: Arrays) -> Json:
+    return {key: rebuild(value, arrays) for key, value in described.items()}

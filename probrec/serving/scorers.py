@@ -1,36 +1,86 @@
-"""What ranking needs from a fitted model."""
+"""Scorers: all that ranking and evaluation need of a fitted model."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol, Self
+from typing import ClassVar, Protocol, Self, runtime_checkable
 
-import jax
-import jax.numpy as jnp
 import numpy as np
+import scipy.sparse as sp
 
-_ENTRIES_A_CHUNK = 1 << 20
+from probrec.serving.records import Record
+from probrec.sparse.blocks import row_blocks
+
+_ENTRIES_PER_CHUNK = 1 << 20
 
 
-class Scorer(Protocol):
-    """A dataclass of arrays. Unless it works `on_host`, it is a pytree, and `scores` is traceable."""
+class Scorer(Record, ABC):
+    """A frozen dataclass of arrays that gives users' scores of items. Users and items are indices."""
 
-    on_host: ClassVar[bool]
+    # If true, every field is an array or such a scorer, and `scores` works on JAX's arrays too.
+    runs_on_device: ClassVar[bool] = False
 
     @property
+    @abstractmethod
     def shape(self) -> tuple[int, int]:
-        """(users, items)."""
+        """(users, items). It raises `ValueError` if the arrays do not fit together."""
 
-    def scores(self, users: Any) -> Any:
-        """A block of users × all items."""
+    @abstractmethod
+    def scores(self, users: np.ndarray) -> np.ndarray:
+        """A new array of these users × all items."""
+
+    def predict(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """The expected value of each (user, item) pair."""
+        return predict_by_blocks(self.scores, self.shape[1], users, items)
+
+    @property
+    def rating_range(self) -> np.ndarray | None:
+        """The lowest and the highest rating, if the scores are ratings. `predict` keeps within them."""
+        return None
+
+    @property
+    def gives_ratings(self) -> bool:
+        """Whether `predict` is on the ratings' scale, which the scores need not be."""
+        return self.rating_range is not None
 
 
-@jax.tree_util.register_dataclass
+@runtime_checkable
+class HasCoverage(Protocol):
+    """A scorer that leaves some pairs to a simpler model."""
+
+    def covers(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """Whether each pair's prediction is the model's own."""
+
+
+def predict_by_blocks(
+    scores_of: Callable[[np.ndarray], np.ndarray], n_items: int, users: np.ndarray, items: np.ndarray
+) -> np.ndarray:
+    """The scores of pairs, picked from the scores of whole users."""
+    predictions = np.empty(len(users), np.float32)
+    if not len(users):
+        return predictions
+    order = np.argsort(users, kind="stable")
+    sorted_users = users[order]
+    for block in row_blocks(np.unique(users), n_items):
+        start = np.searchsorted(sorted_users, block[0])
+        stop = np.searchsorted(sorted_users, block[-1], "right")
+        pairs = order[start:stop]
+        rows = np.searchsorted(block, users[pairs])
+        predictions[pairs] = scores_of(block)[rows, items[pairs]]
+    return predictions
+
+
+def side_by_side(factors: np.ndarray) -> np.ndarray:
+    """From chains × rows × factors to rows × (the factors of each chain in turn)."""
+    return factors.swapaxes(0, 1).reshape(factors.shape[1], -1)
+
+
 @dataclass(frozen=True)
-class FactorScorer:
+class FactorScorer(Scorer):
     """score[u, i] = user_factors[u] · item_factors[i]."""
 
-    kind: ClassVar[str] = "factors"
-    on_host: ClassVar[bool] = False
-    gives_ratings: ClassVar[bool] = False  # whether `predict` is on the ratings' scale
+    kind = "factors"
+    runs_on_device = True
 
     user_factors: np.ndarray
     item_factors: np.ndarray
@@ -38,8 +88,8 @@ class FactorScorer:
     @classmethod
     def average(cls, user_factors: np.ndarray, item_factors: np.ndarray) -> Self:
         """From chains × rows × factors. The chains' mean score is one factorization of all their factors."""
-        users, items = (np.moveaxis(x, 0, 1).reshape(x.shape[1], -1) for x in (user_factors, item_factors))
-        return cls(users, items / len(item_factors))
+        chains = len(item_factors)
+        return cls(side_by_side(user_factors), side_by_side(item_factors) / chains)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -47,43 +97,70 @@ class FactorScorer:
             raise ValueError("the user and item factors differ in width")
         return len(self.user_factors), len(self.item_factors)
 
-    def scores(self, users: Any) -> Any:
-        """In NumPy if given its arrays."""
-        if isinstance(users, np.ndarray):
-            return self.user_factors[users] @ self.item_factors.T
-        return jnp.matmul(jnp.asarray(self.user_factors)[users], self.item_factors.T, precision="highest")
+    def scores(self, users: np.ndarray) -> np.ndarray:
+        return self.user_factors[users] @ self.item_factors.T
 
     def predict(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         predictions = np.empty(len(users), np.float32)
-        size = max(1, _ENTRIES_A_CHUNK // self.item_factors.shape[1])
+        size = max(1, _ENTRIES_PER_CHUNK // self.item_factors.shape[1])
         for start in range(0, len(users), size):
             chunk = slice(start, start + size)
             predictions[chunk] = np.vecdot(self.user_factors[users[chunk]], self.item_factors[items[chunk]])
         return predictions
 
     def item_profiles(self) -> np.ndarray:
-        """Each item's expected count in each factor, which has a scale of its own. Signed factors stay."""
+        """Each item's expected count in each factor, which undoes the factors' arbitrary scales.
+
+        Signed factors have no counts, and are returned as they are.
+        """
         if self.user_factors.min() < 0:
             return self.item_factors.copy()
-        return self.item_factors * self.user_factors.sum(axis=0, dtype=np.float64).astype(np.float32)
+        user_totals = self.user_factors.sum(axis=0, dtype=np.float64)
+        return self.item_factors * user_totals.astype(np.float32)
 
     def similarity(self) -> "FactorScorer":
         """Items × items: the cosine of their profiles."""
         profiles = self.item_profiles()
-        profiles /= np.maximum(np.linalg.norm(profiles, axis=1, keepdims=True), np.float32(1e-30))
+        lengths = np.linalg.norm(profiles, axis=1, keepdims=True)
+        profiles /= np.maximum(lengths, np.float32(1e-30))
         return FactorScorer(profiles, profiles)
 
 
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class RatingScorer(FactorScorer):
     """Predictions are kept within the ratings' range. Scores are not, or the best items would tie."""
 
-    kind: ClassVar[str] = "ratings"
-    gives_ratings: ClassVar[bool] = True
+    kind = "ratings"
 
-    bounds: np.ndarray | None = None
+    bounds: np.ndarray  # the lowest and the highest rating
+
+    @property
+    def rating_range(self) -> np.ndarray:
+        return self.bounds
 
     def predict(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
-        assert self.bounds is not None
         return super().predict(users, items).clip(*self.bounds)
+
+
+@dataclass(frozen=True)
+class ProductScorer(Scorer):
+    """scores = left @ right + added, where each matrix may be sparse."""
+
+    kind = "product"
+
+    left: np.ndarray | sp.csr_array
+    right: np.ndarray | sp.csr_array
+    added: sp.csr_array | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        if self.left.shape[1] != self.right.shape[0]:
+            raise ValueError("the two matrices do not fit")
+        return self.left.shape[0], self.right.shape[1]
+
+    def scores(self, users: np.ndarray) -> np.ndarray:
+        product = self.left[users] @ self.right
+        scores = np.ascontiguousarray(product) if isinstance(product, np.ndarray) else product.toarray()
+        if self.added is None:
+            return scores
+        return scores + self.added[users].toarray()

@@ -2,9 +2,8 @@
 
 import json
 import zlib
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import safetensors
@@ -17,10 +16,17 @@ FORMAT_VERSION = 2
 _RECORD = "record"
 
 Arrays = dict[str, np.ndarray]
+Json: TypeAlias = Any  # as `json.loads` gives it: whoever reads a file checks its shape
 
 
-def write(path: FilePath, record: Mapping[str, Any], arrays: Arrays) -> int:
-    """Returns the file's checksum."""
+class Contents(NamedTuple):
+    record: Json
+    arrays: Arrays
+    version: int
+
+
+def write(path: FilePath, record: Json, arrays: Arrays) -> int:
+    """Write the file, and return its checksum."""
     text = json.dumps(record, default=np.generic.item).encode()
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     arrays[_RECORD] = np.frombuffer(text, np.uint8)
@@ -32,7 +38,7 @@ def write(path: FilePath, record: Mapping[str, Any], arrays: Arrays) -> int:
 
 
 def stated_checksum(path: FilePath) -> int | None:
-    """It tells one version of a file from another. None if there is no model file."""
+    """The checksum tells one version of a file from another. None if there is no model file."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
             return json.loads((file.metadata() or {})["probrec"])["crc32"]
@@ -40,7 +46,7 @@ def stated_checksum(path: FilePath) -> int | None:
         return None
 
 
-def read(path: FilePath) -> tuple[dict[str, Any], Arrays]:
+def read(path: FilePath) -> Contents:
     Path(path).open("rb").close()  # for the usual error if it is missing
     try:
         with safetensors.safe_open(path, "numpy") as file:
@@ -55,11 +61,13 @@ def read(path: FilePath) -> tuple[dict[str, Any], Arrays]:
         )
     if stamp.get("crc32") != _checksum(arrays):
         raise InputError(f"{path} is damaged: its contents do not match their checksum.")
-    return json.loads(arrays.pop(_RECORD).tobytes()), arrays
+    record = json.loads(arrays.pop(_RECORD).tobytes())
+    return Contents(record, arrays, version)
 
 
 def _checksum(arrays: Arrays) -> int:
     checksum = 0
     for name in sorted(arrays):
-        checksum = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, checksum)
+        as_bytes = arrays[name].reshape(-1).view(np.uint8)
+        checksum = zlib.crc32(as_bytes.data, checksum)
     return checksum

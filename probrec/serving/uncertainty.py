@@ -1,56 +1,73 @@
-"""The posterior of the rates θ_u · β_i: an even mixture of the chains.
+"""The posterior of the scores θ_u · β_i: an even mixture of the chains.
 
 Drawing from the chains' joined factors instead would average their noise, and shrink every interval.
 """
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from scipy.special import gammaincinv, ndtri
 
-from probrec.serving.posterior import Gamma
-from probrec.serving.scorers import FactorScorer
+from probrec.serving.posterior import Marginal
+from probrec.serving.scorers import FactorScorer, Scorer
 
-_ENTRIES_A_CHUNK = 1 << 20
+_ENTRIES_PER_CHUNK = 1 << 20
+_MAX_SKEW = 0.6
+
+
+class Spread(NamedTuple):
+    """By pair."""
+
+    std: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
 
 
 @dataclass(frozen=True)
 class Rates:
-    theta: Any  # marginals
-    beta: Any
+    """Positive scores, from independent factors. Each marginal is chains × rows × factors."""
+
+    theta: Marginal
+    beta: Marginal
 
     def moments(self, users: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the variance of single pairs."""
         chains, _, factors = self.theta.shape
-        mean, variance = np.empty((2, len(users)))
-        size = max(1, _ENTRIES_A_CHUNK // (chains * factors))
+        mean = np.empty(len(users))
+        variance = np.empty(len(users))
+        size = max(1, _ENTRIES_PER_CHUNK // (chains * factors))
         for start in range(0, len(users), size):
             chunk = slice(start, start + size)
-            theta, beta = self.theta.rows(users[chunk]), self.beta.rows(items[chunk])
-            means = np.vecdot(theta.mean, beta.mean)
-            within = np.vecdot(*_variance_factors(theta, beta))
-            mean[chunk], variance[chunk] = means.mean(0), within.mean(0) + means.var(0)
+            theta = self.theta.rows(users[chunk])
+            beta = self.beta.rows(items[chunk])
+            chain_means = np.vecdot(theta.mean, beta.mean)
+            chain_variances = np.vecdot(*_variance_factors(theta, beta))
+            mean[chunk] = chain_means.mean(0)
+            variance[chunk] = chain_variances.mean(0) + chain_means.var(0)
         return mean, variance
 
-    def spread(self, users: np.ndarray, items: np.ndarray, interval: float) -> dict[str, np.ndarray]:
+    def spread(self, users: np.ndarray, items: np.ndarray, interval: float) -> Spread:
         """The standard deviation, and the central interval of the Gamma with the same two moments."""
         mean, variance = self.moments(users, items)
-        lower, upper = (
-            gammaincinv(mean**2 / variance, [[(1 - interval) / 2], [(1 + interval) / 2]]) * variance / mean
-        )
-        return {"std": np.sqrt(variance), "lower": lower, "upper": upper}
+        shape = mean**2 / variance
+        lower = gammaincinv(shape, (1 - interval) / 2) * variance / mean
+        upper = gammaincinv(shape, (1 + interval) / 2) * variance / mean
+        return Spread(np.sqrt(variance), lower, upper)
 
     def draw(self, rng: np.random.Generator) -> FactorScorer:
         """One draw of all the factors."""
         chain = rng.integers(self.theta.shape[0], size=1)
         return FactorScorer(self.theta.draw(rng, chain)[0], self.beta.draw(rng, chain)[0])
 
-    def quantile(self, level: float) -> "QuantileScorer":
-        within = FactorScorer.average(*_variance_factors(self.theta, self.beta))
-        return QuantileScorer(self.theta.mean, self.beta.mean, within, np.float32(ndtri(level)))
+    def quantile(self, level: float) -> Scorer:
+        """The scorer that ranks by this quantile of each score."""
+        within_chains = FactorScorer.average(*_variance_factors(self.theta, self.beta))
+        return self._quantile_scorer(self.theta.mean, self.beta.mean, within_chains, np.float32(ndtri(level)))
+
+    @property
+    def _quantile_scorer(self) -> type["NormalQuantileScorer"]:
+        return GammaQuantileScorer
 
 
 @dataclass(frozen=True)
@@ -60,52 +77,54 @@ class Ratings(Rates):
     noise_variance: float
     bounds: np.ndarray
 
-    def spread(self, users: np.ndarray, items: np.ndarray, interval: float) -> dict[str, np.ndarray]:
+    def spread(self, users: np.ndarray, items: np.ndarray, interval: float) -> Spread:
         mean, variance = self.moments(users, items)
         std = np.sqrt(variance + self.noise_variance)
-        lower, upper = (mean + ndtri((1 + interval) / 2) * std * [[-1], [1]]).clip(*self.bounds)
-        return {"std": std, "lower": lower, "upper": upper}
+        half_width = ndtri((1 + interval) / 2) * std
+        return Spread(std, np.clip(mean - half_width, *self.bounds), np.clip(mean + half_width, *self.bounds))
 
-    def quantile(self, level: float) -> "QuantileScorer":
-        return NormalQuantileScorer(**vars(super().quantile(level)))
+    @property
+    def _quantile_scorer(self) -> type["NormalQuantileScorer"]:
+        return NormalQuantileScorer
 
 
-def _variance_factors(theta: Gamma, beta: Gamma) -> tuple[np.ndarray, np.ndarray]:
+def _variance_factors(theta: Marginal, beta: Marginal) -> tuple[np.ndarray, np.ndarray]:
     """Two arrays whose dot product is Var(θ · β) = Σ Var θ E β² + (E θ)² Var β."""
     users = np.concatenate([theta.variance, theta.mean**2], axis=-1)
-    return users, np.concatenate([beta.variance + beta.mean**2, beta.variance], axis=-1)
+    items = np.concatenate([beta.variance + beta.mean**2, beta.variance], axis=-1)
+    return users, items
 
 
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class QuantileScorer:
-    """A quantile of the Gamma with each rate's two moments, by Wilson and Hilferty's cube."""
+class NormalQuantileScorer(Scorer):
+    """A quantile of the Normal with each score's two moments."""
 
-    on_host: ClassVar[bool] = False
+    runs_on_device = True
 
     user_means: np.ndarray  # chains × users × factors
-    item_means: np.ndarray
-    within: FactorScorer  # the mean of the chains' variances
+    item_means: np.ndarray  # chains × items × factors
+    within_chains: FactorScorer  # the mean of the chains' variances
     normal_quantile: np.float32
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.within.shape
+        return self.within_chains.shape
 
-    def scores(self, users: jax.Array) -> jax.Array:
-        means = jnp.einsum(
-            "cuk,cik->cui", jnp.asarray(self.user_means)[:, users], self.item_means, precision="highest"
-        )
-        return self._quantile(means.mean(0), jnp.sqrt(self.within.scores(users) + means.var(0)))
+    def scores(self, users: np.ndarray) -> np.ndarray:
+        chain_means = self.user_means[:, users] @ self.item_means.mT
+        variance = self.within_chains.scores(users) + chain_means.var(0)
+        return self._quantile(chain_means.mean(0), variance**0.5)
 
-    def _quantile(self, mean: jax.Array, std: jax.Array) -> jax.Array:
-        # The cube fails for very skewed rates; capping the skew keeps those in the order of their means.
-        skew = jnp.minimum(std / (3 * mean), 0.6)
-        return mean * jnp.maximum(1 - skew**2 + self.normal_quantile * skew, 0.01) ** 3
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class NormalQuantileScorer(QuantileScorer):
-    def _quantile(self, mean: jax.Array, std: jax.Array) -> jax.Array:
+    def _quantile(self, mean: np.ndarray, std: np.ndarray) -> np.ndarray:
         return mean + self.normal_quantile * std
+
+
+@dataclass(frozen=True)
+class GammaQuantileScorer(NormalQuantileScorer):
+    """A quantile of the Gamma with each score's two moments, by Wilson and Hilferty's cube."""
+
+    def _quantile(self, mean: np.ndarray, std: np.ndarray) -> np.ndarray:
+        # The cube fails for very skewed rates; capping the skew keeps those in the order of their means.
+        skew = (std / (3 * mean)).clip(max=_MAX_SKEW)
+        cube_root = (1 - skew**2 + self.normal_quantile * skew).clip(min=0.01)
+        return mean * cube_root**3

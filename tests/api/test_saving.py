@@ -104,8 +104,8 @@ def test_other_models_of_version_1_still_open(name):
         pr.load(folder / f"v1-{name}.model"),
         pd.read_csv(folder / "v1-others.csv", index_col=0).loc[name],
     )
-    lists = (fit.add_items({"new": "red tea"}) if fit.text else fit).recommend(
-        "u0", n=3, context=fit.context and ["1"]
+    lists = (fit.add_items({"new": "red tea"}) if fit.fitted.text else fit).recommend(
+        "u0", n=3, context=fit.fitted.context and ["1"]
     )
     assert lists["item"].tolist() == expected["item"].tolist()
     np.testing.assert_allclose(lists["score"], expected["score"], rtol=1e-3)
@@ -128,7 +128,7 @@ def test_a_newer_version_is_refused(shop_fit, saved, monkeypatch):
     ],
 )
 def test_false_sizes_are_refused(saved, name, change):
-    record, arrays = storage.read(saved)
+    record, arrays, _ = storage.read(saved)
     storage.write(saved, record, arrays | {name: change(arrays[name])})
     with pytest.raises(pr.InputError, match="not a consistent model file"):
         pr.load(saved)

@@ -108,7 +108,7 @@ def test_an_update_says_what_its_cap_did(user):
 def test_a_model_with_context_is_updated(user):
     user.fit(file("user,item,mood / a,x,sad / b,y,glad"), context="mood")
     fit = user.update(file("user,item,mood / a,z,calm / b,z,calm"))
-    assert fit.context.known == [["sad"], ["glad"], ["calm"]]
+    assert fit.fitted.context.known == [["sad"], ["glad"], ["calm"]]
     assert fit.recommend("a", 1, context=["calm"], include_seen=True)["item"].tolist() == ["z"]
     with pytest.raises(pr.InputError, match="context column 'mood'"):
         user.update(file("user,item / c,x"))

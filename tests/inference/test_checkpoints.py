@@ -33,7 +33,7 @@ def windows(monkeypatch):
         taken.append(take(*arguments))
 
     monkeypatch.setattr(loop, "_take_window", counted)
-    monkeypatch.setattr("probrec.inference.checkpoints._WORK_A_SAVE", 0)
+    monkeypatch.setattr("probrec.inference.checkpoints._WORK_PER_SAVE", 0)
     return taken
 
 

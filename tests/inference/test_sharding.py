@@ -8,9 +8,9 @@ import jax
 import numpy as np
 import on_devices
 import pytest
+from probrec.inference.engines import choose_engine, gaussian_engine
 
 import probrec as pr
-from probrec.inference.engines import choose_engine, gaussian_engine
 from probrec.models import HPF
 from probrec.serving import ranking
 from probrec.sparse import tiles

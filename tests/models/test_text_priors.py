@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from probrec.inference.engines import choose_engine
 
 import probrec as pr
-from probrec.inference.engines import choose_engine
 from probrec.models import CTMP, PFEP
 
 K = 3

@@ -18,7 +18,7 @@ def tiny():
 @pytest.mark.parametrize("chunk_size", [None, 150])
 @pytest.mark.parametrize("most_in_numpy", [0, 10**9])
 def test_lists_equal_a_full_sort(n_items, n, chunk_size, most_in_numpy, monkeypatch):
-    monkeypatch.setattr("probrec.serving.ranking._NOT_WORTH_COMPILING", most_in_numpy)
+    monkeypatch.setattr("probrec.serving.ranking._MAX_SCORES_ON_HOST", most_in_numpy)
     rng = np.random.default_rng(0)
     # Small integers of both signs give exact scores and many ties.
     scorer = FactorScorer(*(rng.integers(-4, 5, (size, 3)).astype(np.float32) for size in (300, n_items)))

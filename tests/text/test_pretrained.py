@@ -219,7 +219,7 @@ def test_a_fit_keeps_its_commit_when_the_hub_moves_on(tmp_path, monkeypatch):
     assert not np.allclose(Pretrained.open("shop/encoder").encode(TEXTS), before)
     for again in (None, "shop/encoder"):
         loaded = pr.load(tmp_path / "fit", encoder=again)
-        np.testing.assert_allclose(new_vector(loaded), fit.text.vectors[0], atol=1e-4)
+        np.testing.assert_allclose(new_vector(loaded), fit.fitted.text.vectors[0], atol=1e-4)
 
     shutil.rmtree(repository / "snapshots" / ("a" * 40))
     with pytest.raises(pr.InputError, match="at the commit aaaa"):
@@ -232,18 +232,18 @@ def test_a_folder_that_has_changed_is_refused_and_its_copy_is_not(tmp_path):
     tiny_model(tmp_path / "model", positions=33, seed=1)
     with pytest.raises(pr.InputError, match="has changed since the fit"):
         new_vector(pr.load(tmp_path / "fit"))
-    np.testing.assert_allclose(new_vector(fit, encoder=copy), fit.text.vectors[0], atol=1e-4)
+    np.testing.assert_allclose(new_vector(fit, encoder=copy), fit.fitted.text.vectors[0], atol=1e-4)
 
 
 def test_a_file_that_names_its_encoder_alone_still_means_the_mean(tmp_path):
     fit = save_fit(tiny_model(tmp_path / "model"), tmp_path / "fit")
-    record, arrays = storage.read(tmp_path / "fit")
+    record, arrays, _ = storage.read(tmp_path / "fit")
     record["text"] = {name: x for name, x in record["text"].items() if not name.startswith("pretrained.")}
     storage.write(tmp_path / "old", record, arrays)
     tiny_model(tmp_path / "model", pooling=CLS)
     for place in (None, tiny_model(tmp_path / "moved", pooling=CLS)):
         loaded = pr.load(tmp_path / "old", encoder=place)
-        np.testing.assert_allclose(new_vector(loaded), fit.text.vectors[0], atol=1e-4)
+        np.testing.assert_allclose(new_vector(loaded), fit.fitted.text.vectors[0], atol=1e-4)
 
 
 @pytest.mark.parametrize("damage", [lambda raw: raw[: len(raw) // 2], lambda raw: raw[::-1]])

@@ -72,4 +72,6 @@ class Study:
             if site.shape and site.shape[0] in side_of_size and site.plates
         }
         users, items = self._factor_sites
-        return Structure(users, items, sides | {users: "user", items: "item"}, self.likelihood, self.kind)
+        sides |= {users: "user", items: "item"}
+        has_network = any(isinstance(weights, dict) for weights in self.weights.values())
+        return Structure(users, items, sides, self.likelihood, self.kind, has_network)

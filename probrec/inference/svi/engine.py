@@ -15,7 +15,7 @@ from numpyro.infer import SVI
 
 from probrec.data.interactions import Interactions
 from probrec.distributions.dropout import dropout as with_dropout
-from probrec.inference.loop import Engine, averaging_step, repeat
+from probrec.inference.engine import CountEngine, averaging_step, repeat
 from probrec.inference.svi.analysis import Study
 from probrec.inference.svi.closed_forms import Moments
 from probrec.inference.svi.elbo import ClosedFormELBO, Objective, Values
@@ -23,8 +23,6 @@ from probrec.inference.svi.guide import Site, parameter
 from probrec.inference.svi.minibatches import Minibatches, by_row
 from probrec.inference.svi.summary import Summary
 from probrec.inference.weights import weights_from
-from probrec.models.poisson.hpf import HPF
-from probrec.models.poisson.hpf_engine import HPFAscent
 from probrec.serving.posterior import Gamma, Posterior
 from probrec.sparse.batches import Batches
 from probrec.sparse.compiler import jit
@@ -60,7 +58,7 @@ def holding(function: Callable[..., Any], params: Values) -> Callable[..., Any]:
     return handlers.block(handlers.substitute(function, params), hide=list(params))
 
 
-class VariantSVI:
+class VariantSVI(CountEngine[State]):
     """`start` is the model's own hand-written engine, if it has one. Other models start as HPF does.
 
     If that engine can `refit` the model's weights, it does so after each window, and they take no gradients.
@@ -70,10 +68,11 @@ class VariantSVI:
         self,
         model: Any,
         data: Interactions,
+        default_start: Callable[[Interactions, int], CountEngine[Any]],
         dropout: float = 0.0,
         optimizer: Any = None,
         batch_size: int | None = None,
-        start: Engine | None = None,
+        start: CountEngine[Any] | None = None,
     ) -> None:
         self.study = study = Study(model, data)
         self.structure, self.dropout = study.structure, dropout
@@ -92,7 +91,7 @@ class VariantSVI:
 
         optimizer = optimizer or default_optimizer(study, self._batch_count)
         self._svi = SVI(self._model, self._guide, optimizer, ClosedFormELBO())
-        self._start, self._is_own_start = start or HPFAscent(HPF(study.factors), data), start is not None
+        self._start, self._is_own_start = start or default_start(data, study.factors), start is not None
         self._scale: float | None = None
         self._init_svi = jax.jit(self._svi.init)
         self._advance = jit(lambda state, steps, *data: repeat(partial(self._epoch, *data), state, steps))
@@ -212,9 +211,3 @@ def _roles(site: Site, q: Any) -> dict[str, np.ndarray]:
         "gamma": {"concentration": q.concentration[0], "mean": q.mean[0]},
         "dirichlet": {"concentration": q.concentration[0]},
     }.get(site.family, {})
-
-
-def start_params(model: Any, data: Interactions, seed: int = 0) -> Values:
-    """`init_params` for your own SVI with `AutoConjugate`. From noise it settles in a poor optimum."""
-    engine = VariantSVI(model, data)
-    return engine.params(engine.init(np.random.default_rng(seed).spawn(1)[0]))

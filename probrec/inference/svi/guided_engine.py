@@ -11,7 +11,7 @@ from numpyro import handlers
 from numpyro.infer import SVI
 
 from probrec.distributions.dropout import dropout as with_dropout
-from probrec.inference.loop import repeat
+from probrec.inference.engine import CountEngine, repeat
 from probrec.inference.svi.elbo import ClosedFormELBO, Values
 from probrec.inference.svi.engine import State, VariantSVI, default_optimizer, holding
 from probrec.inference.svi.summary import Summary
@@ -22,7 +22,7 @@ from probrec.sparse.counts import ModelData
 _IMITATING_STEPS = 200
 
 
-class GuidedSVI:
+class GuidedSVI(CountEngine[State]):
     """`usual` is the engine with our own guide. The user's guide first learns to imitate its start."""
 
     window = 20

@@ -13,10 +13,11 @@ from probrec.distributions.likelihoods import ARGUMENTS
 from probrec.inference.svi.analysis import Study
 from probrec.inference.svi.elbo import Objective, Values, guide_marginals
 from probrec.inference.weights import weights_as_posterior
-from probrec.serving.posterior import FAMILIES, Gamma, Normal, Point, Posterior, Samples
+from probrec.serving.posterior import Dirichlet, Gamma, Normal, Point, Posterior, Samples
 from probrec.sparse.counts import ModelData
 
 _DRAWS = 64
+_FAMILIES = {"gamma": Gamma, "dirichlet": Dirichlet, "normal": Normal}
 
 
 class Summary:
@@ -30,7 +31,7 @@ class Summary:
     def posterior(self, params: Values, seed: Any) -> Posterior:
         study, sites = self.study, self.study.guide.sites
         posterior: Posterior = {
-            name: FAMILIES[family](*fields)
+            name: _FAMILIES[family](*fields)
             for (name, family), fields in _one_chain(self._exact(params, study.data)).items()
         }
         for site in study.weights:

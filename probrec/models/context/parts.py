@@ -2,37 +2,46 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtr
 
-from probrec.api.evaluate import by_user, cases_of
-from probrec.api.result import Fit
 from probrec.data import splits
 from probrec.data.context import situations
 from probrec.data.interactions import Interactions
 from probrec.data.labels import Labels
 from probrec.data.vocabulary import Vocabulary
-from probrec.models import ContextSplit
+from probrec.evaluation.cases import by_user, cases_of
+from probrec.models.base import Model
+from probrec.models.context.split import ContextSplit
+from probrec.serving.fitted import Fitted
 from probrec.serving.situations import ANY, Situations, SplitModel, find_dimension
 
 _SIGNIFICANCE = 0.05
 _BLENDS = (0.0, 0.25, 0.5, 0.75, 0.95)
 _VALIDATION_SHARE, _VALIDATION_SEED, _FEWEST_HELD_OUT = 0.15, 1_000_003, 20
 
-FitTo = Callable[[Interactions, bool], Fit]
+
+class FittedModel(NamedTuple):
+    model: Model  # with its settings resolved
+    fitted: Fitted
+
+
+FitTo = Callable[[Interactions, bool], FittedModel]
 
 # The patterns, each row's part, and each part's owner and pattern.
 Parts = tuple[list[list[str]], np.ndarray, np.ndarray, np.ndarray]
 
 
-def fit_in_context(data: Interactions, split: ContextSplit, fit_to: FitTo) -> Fit:
+def fit_in_context(data: Interactions, split: ContextSplit, fit_to: FitTo) -> FittedModel:
     """`fit_to` is also told whether its data has the real ids."""
     blend = split.blend
     if blend is None:
-        is_fixed = split.by == "none" or getattr(split.model, "rule", None) == "thesis"
-        blend = 0.0 if is_fixed else _best_blend(data, split, fit_to)
+        blend = 0.0 if split.by == "none" else split.base.context_blend
+    if blend is None:
+        blend = _best_blend(data, split, fit_to)
     return _fit_both(data, str(split.by), blend, fit_to)
 
 
@@ -40,8 +49,8 @@ def _best_blend(data: Interactions, split: ContextSplit, fit_to: FitTo) -> float
     train, validation = splits.split(data, _VALIDATION_SHARE, by="random", seed=_VALIDATION_SEED)
     if len(validation) < _FEWEST_HELD_OUT or not train.likings().total:
         return 0.5
-    trial = _fit_both(train, str(split.by), 0.0, fit_to)
-    metric, sign = ("rmse", -1) if getattr(split.model, "predicts_ratings", False) else ("ndcg", 1)
+    trial = _fit_both(train, str(split.by), 0.0, fit_to).fitted
+    metric, sign = ("rmse", -1) if split.base.predicts_ratings else ("ndcg", 1)
     cases = cases_of(trial, validation, metric == "rmse", None)[1]
     if metric == "ndcg" and not any(case.held_out.relevant.any() for case in cases):
         return 0.5
@@ -56,7 +65,7 @@ def _best_blend(data: Interactions, split: ContextSplit, fit_to: FitTo) -> float
     return max(_BLENDS, key=score)
 
 
-def _fit_both(data: Interactions, by: str, blend: float, fit_to: FitTo) -> Fit:
+def _fit_both(data: Interactions, by: str, blend: float, fit_to: FitTo) -> FittedModel:
     assert data.context is not None
     dimensions = list(data.context)
     by = by if by in ("none", "all", "item", "user") else find_dimension(by, dimensions)
@@ -67,18 +76,18 @@ def _fit_both(data: Interactions, by: str, blend: float, fit_to: FitTo) -> Fit:
         )
     )
     context = Situations(dimensions, known, np.array(np.unravel_index(rows, shape), np.int32))
-    result, note = fit_to(data.without_context(), True), "the context is not used"
+    model, fitted = fit_to(data.without_context(), True)
+    note = "the context is not used"
     if by != "none":
         patterns, parts, owners, pattern_of_part = (_by_test if by in ("item", "user") else _by_conditions)(
             data, by
         )
-        scorer = fit_to(_in_parts(data, by == "user", parts, owners), False).scorer
+        scorer = fit_to(_in_parts(data, by == "user", parts, owners), False).fitted.scorer
         context = replace(context, split=SplitModel(by, blend, scorer, patterns, owners, pattern_of_part))
         note = f"context split by {by}, into {len(owners):,} {'users' if by == 'user' else 'items'}"
         note += f", blend {blend:g}"
-    return replace(
-        result, context=context, training=replace(result.training, notes=[*result.training.notes, note])
-    )
+    fitted = replace(fitted, context=context).with_training(notes=[*fitted.training.notes, note])
+    return FittedModel(model, fitted)
 
 
 def _by_conditions(data: Interactions, by: str) -> Parts:

@@ -1,10 +1,12 @@
 """Making any model aware of context, by splitting its items or users."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
+from probrec.data.interactions import Interactions
 from probrec.errors import InputError, check_share
-from probrec.models.base import Model
+from probrec.models.base import EngineSpec, Model
+from probrec.models.poisson.variants import ModelLike, as_model
 
 
 @dataclass(frozen=True)
@@ -20,21 +22,39 @@ class ContextSplit(Model):
             validation part, which takes two more fits.
     """
 
-    model: Any
+    model: ModelLike
     by: str = "all"
     blend: float | None = None
 
-    def __post_init__(self) -> None:
-        self._check(check_share, "blend")
-        if isinstance(self.model, ContextSplit | type) or not (
-            isinstance(self.model, Model) or callable(self.model)
-        ):
-            raise InputError(f"Expected a model such as probrec.models.HPF(), not {self.model!r}.")
+    @property
+    def base(self) -> Model:
+        return as_model(self.model)
 
     @property
     def name(self) -> str:  # type: ignore[override]
-        return f"{getattr(self.model, 'name', 'variant')}, split by {self.by}"
+        return f"{self.base.name}, split by {self.by}"
 
     @property
-    def is_iterative(self) -> bool:  # type: ignore[override]
-        return getattr(self.model, "is_iterative", True)
+    def engines(self) -> Mapping[str, EngineSpec]:
+        return self.base.engines
+
+    def __post_init__(self) -> None:
+        self._check(check_share, "blend")
+        if isinstance(self.base, ContextSplit):
+            raise InputError(f"Expected a model such as probrec.models.HPF(), not {self.model!r}.")
+
+
+def as_split(given: ModelLike, data: Interactions) -> ContextSplit:
+    """How this model meets the data's context, which is usually not at all."""
+    model = as_model(given)
+    if not isinstance(model, ContextSplit):
+        is_split = model.uses_context and data.context is not None
+        return ContextSplit(model, "all" if is_split else "none")
+    if data.context is None and model.by != "none":
+        raise InputError("Splitting needs data with context. Name its columns with context= (--context).")
+    return model
+
+
+def without_split(given: ModelLike) -> Model:
+    model = as_model(given)
+    return model.base if isinstance(model, ContextSplit) else model

@@ -1,9 +1,13 @@
 """The settings of the search for the best model."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+from probrec.data.interactions import Interactions
 from probrec.errors import check_positive
-from probrec.models.base import Model
+from probrec.inference.options import FitOptions
+from probrec.models.base import EngineSpec, Model, Trained
+from probrec.serving.results import Result
 
 
 @dataclass(frozen=True)
@@ -16,11 +20,24 @@ class Auto(Model):
     """
 
     name = "auto"
-    is_iterative = False
-    reads_low_ratings = True
 
     budget: float = 180.0
     members: str | list[str] | None = None
+
+    @property
+    def engines(self) -> Mapping[str, EngineSpec]:
+        return {"stack": EngineSpec(self._stack, is_hand_written=False)}
+
+    @property
+    def reads_low_ratings(self) -> bool:
+        return True
+
+    def _stack(self, data: Interactions, options: FitOptions) -> Trained:
+        from probrec.models.ensembles.auto_engine import fit_stack  # Optuna is slow to import
+
+        names = self.members.replace(",", " ").split() if isinstance(self.members, str) else self.members
+        scorer, notes = fit_stack(names, self.budget, data, options)
+        return Trained(self, Result(scorer), notes=notes)
 
     def __post_init__(self) -> None:
         self._check(check_positive, "budget")

@@ -7,17 +7,15 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from probrec.api.fitters import Run, wrap
-from probrec.api.result import Fit
 from probrec.data.interactions import Interactions
-from probrec.errors import InputError
+from probrec.errors import InputError, check_choice
 from probrec.evaluation.protocol import HeldOut, validation_score
-from probrec.models import Auto, make_model
+from probrec.inference.options import FitOptions
+from probrec.models.base import Model
 from probrec.models.ensembles import stacking
-from probrec.models.neighbours.ease_engine import rough_seconds
-from probrec.selection.tune import Search, validation_parts
-from probrec.serving.host_scorers import StackScorer
-from probrec.serving.training import Training
+from probrec.models.ensembles.scorers import StackScorer
+from probrec.models.ensembles.search import Search, validation_parts
+from probrec.models.zoo import ZOO
 
 # The likeliest winners come first, as a short budget never reaches the rest.
 _FOR_LISTS = ("wmf", "ease", "popular", "item-knn", "user-knn", "hpf", "bpr")
@@ -25,33 +23,36 @@ _FOR_RATINGS = ("mf", "bias", "item-knn")
 _MOST_TRIALS = 20
 _MOST_ROUNDS, _PAIRS_FOR_ONE_ROUND = 6, 400_000
 _RATINGS_SHARE = 0.3  # of the budget
-_CHAINED = ("hpf", "pfep", "ctmp", "lda", "neglda", "plsa")
 _FIRST_FIT = 5  # a model's first fit, with its refit, may take so many times the first model's
 _NEXT_FIT = 3  # and a later one, so many times its own longest
 _REFIT_COST = 1.3  # as a multiple of a fit without the validation part
 
 
-def fit_auto(model: Auto, data: Interactions, run: Run) -> Fit:
-    run.refuse("auto", "method", "chains", "steps", "dropout", "validation", "checkpoint")
+def _member(name: str) -> Model:
+    check_choice("model", name, ZOO)
+    return ZOO[name]()
+
+
+def fit_stack(
+    names: list[str] | None, budget: float, data: Interactions, run: FitOptions
+) -> tuple[StackScorer, list[str]]:
     start = time.perf_counter()
-    names = model.members.replace(",", " ").split() if isinstance(model.members, str) else model.members
     if names and "auto" in names:
         raise InputError("auto cannot be its own member.")
-    for_lists = [make_model(name, {}) for name in names or [*_FOR_LISTS, *["pfep"] * _has_text(data)]]
+    for_lists = [_member(name) for name in names or [*_FOR_LISTS, *["pfep"] * _has_text(data)]]
     for_ratings = [m for m in for_lists if m.predicts_ratings]
-    for_ratings = for_ratings if names else [make_model(name, {}) for name in _FOR_RATINGS]
+    for_ratings = for_ratings if names else [_member(name) for name in _FOR_RATINGS]
     predictors: list[Any] = []
     shares: list[float] = []
     notes = []
     if for_ratings and data.feedback == "ratings" and np.ptp(data.values):
-        predictors, shares, note = _stack(for_ratings, data, True, start + _RATINGS_SHARE * model.budget, run)
+        predictors, shares, note = _stack(for_ratings, data, True, start + _RATINGS_SHARE * budget, run)
         notes.append(f"ratings from {note}")
     for_lists = [m for m in for_lists if not m.predicts_ratings]
     if not for_lists:
         raise InputError("auto needs a member that makes lists, such as ease or wmf.")
-    members, weights, note = _stack(for_lists, data.likings().binary(), False, start + model.budget, run)
-    training = Training(model.name, model.settings(), "stack", run.seed, notes=[f"lists from {note}", *notes])
-    return wrap(model, data, StackScorer(members, weights, predictors, shares), {}, training)
+    members, weights, note = _stack(for_lists, data.likings().binary(), False, start + budget, run)
+    return StackScorer(members, weights, predictors, shares), [f"lists from {note}", *notes]
 
 
 def _has_text(data: Interactions) -> bool:
@@ -59,7 +60,7 @@ def _has_text(data: Interactions) -> bool:
 
 
 def _stack(
-    models: Sequence[Any], data: Interactions, of_ratings: bool, deadline: float, run: Run
+    models: Sequence[Any], data: Interactions, of_ratings: bool, deadline: float, run: FitOptions
 ) -> tuple[list[Any], list[float], str]:
     """The refitted scorers, their weights, and what was chosen in words."""
     searches, left_out = _search(models, data, of_ratings, deadline, run)
@@ -87,7 +88,7 @@ def _stack(
 
 
 def _search(
-    models: Sequence[Any], data: Interactions, of_ratings: bool, deadline: float, run: Run
+    models: Sequence[Any], data: Interactions, of_ratings: bool, deadline: float, run: FitOptions
 ) -> tuple[list[Search], list[str]]:
     """Each model's defaults, and then more trials, with time shared out in favour of the leaders."""
     searches: list[Search] = []
@@ -100,14 +101,14 @@ def _search(
         return search.spent * (1 + sum(other.best_score > search.best_score for other in searches))
 
     rounds = 1
-    with tqdm(desc="auto", unit="trial", leave=False, disable=not run.progress) as bar:
+    with tqdm(desc="auto", unit="trial", leave=False, disable=not run.shows_bar) as bar:
         for model in models:
-            slow = (1 + _REFIT_COST) * rough_seconds(model, data.matrix)
+            slow = (1 + _REFIT_COST) * model.rough_seconds(data)
             if searches and not has_time(slow + _FIRST_FIT * searches[0].rows[0]["seconds"]):
                 left_out.append(f"; no time for {model.name}")
                 continue
-            options = {"seed": run.seed} | ({"chains": 2} if model.name in _CHAINED else {})
-            search = Search(model, parts, of_ratings, model.space, **options)
+            options = FitOptions(seed=run.seed, chains=model.search_chains, progress=False)
+            search = Search(model, parts, of_ratings, model.space, options)
             try:
                 search.try_next()
                 searches.append(search)

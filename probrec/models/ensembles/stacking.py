@@ -8,7 +8,7 @@ from scipy import optimize, special
 
 from probrec.evaluation.metrics import ndcg
 from probrec.evaluation.protocol import VALIDATION_USERS, HeldOut
-from probrec.serving.host_scorers import standard_scores
+from probrec.models.ensembles.scorers import standard_scores
 from probrec.sparse.blocks import row_blocks
 
 Round = tuple[Sequence[Any], HeldOut]  # the models, fitted without these rows

@@ -7,7 +7,8 @@ import numpyro
 
 from probrec.data.interactions import Interactions
 from probrec.errors import check_count, check_positive
-from probrec.models.base import Data, Model, check_factors, default_factors, typical_length
+from probrec.models.base import Model
+from probrec.models.factors import Data, check_factors, default_factors, typical_length
 from probrec.models.gaussian.wmf import normal_factors
 from probrec.sparse.pairs import Unused, preference_sum
 

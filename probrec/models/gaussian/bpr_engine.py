@@ -8,7 +8,7 @@ import numpy as np
 import optax
 
 from probrec.data.interactions import Interactions
-from probrec.inference.loop import repeat
+from probrec.inference.engine import repeat
 from probrec.models.gaussian.bpr import BPR
 from probrec.models.gaussian.wmf_engine import Factors, PointFactors
 from probrec.sparse.compiler import column_sums, jit

@@ -11,7 +11,8 @@ import scipy.sparse as sp
 
 from probrec.data.interactions import Interactions
 from probrec.errors import check_count, check_flag, check_positive
-from probrec.models.base import Model, check_factors
+from probrec.models.base import Model
+from probrec.models.factors import check_factors
 from probrec.sparse.counts import SparseCounts
 from probrec.sparse.csr import with_data
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from probrec.data.interactions import Interactions
-from probrec.inference.loop import repeat
+from probrec.inference.engine import repeat
 from probrec.inference.svi.guide import QuickGamma
 from probrec.memory import check_memory
 from probrec.models.gaussian.mf import MF, Bias, standard_ratings

@@ -11,7 +11,8 @@ import numpyro.distributions as dist
 
 from probrec.data.interactions import Interactions
 from probrec.errors import check_count, check_non_negative, check_positive
-from probrec.models.base import Data, Model, check_factors, default_factors
+from probrec.models.base import Model
+from probrec.models.factors import Data, check_factors, default_factors
 from probrec.sparse.sums import term_sums
 
 _USUAL_PRECISION = 30.0

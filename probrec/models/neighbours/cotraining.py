@@ -4,7 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 from probrec.errors import check_choice, check_count, check_non_negative, check_positive, check_share
-from probrec.models.base import RULES, Data, Model
+from probrec.models.base import Model
+from probrec.models.factors import Data
+from probrec.models.neighbours.rules import RULES
 
 _USUAL: dict[str, tuple[Any, Any]] = {  # under each of the rules
     "rounds": (2, 10),

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from probrec.errors import InputError, check_choice, check_count, check_positive
-from probrec.models.base import RULES, Model
+from probrec.models.base import Model
+from probrec.models.neighbours.rules import RULES
 from probrec.sparse.paths import MAX_PATH_LENGTH
 
 

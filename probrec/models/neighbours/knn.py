@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 from probrec.errors import check_choice, check_count, check_non_negative, check_positive
-from probrec.models.base import Data, Model, typical_length
+from probrec.models.base import Model
+from probrec.models.factors import Data, typical_length
 from probrec.sparse.similarity import SIMILARITIES
 
 

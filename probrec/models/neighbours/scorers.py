@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 import scipy.sparse as sp
 
-from probrec.serving.host_scorers import HostScorer, ProductScorer, by_blocks
+from probrec.serving.scorers import ProductScorer, Scorer, predict_by_blocks
 from probrec.sparse.blocks import cost_blocks, map_blocks
 from probrec.sparse.csr import as_ones, row_means
 from probrec.sparse.paths import MAX_PATH_LENGTH, Paths
@@ -17,11 +17,14 @@ _ENTRIES_A_SORT = 1 << 16
 
 
 @dataclass(frozen=True)
-class NeighbourScorer(HostScorer):
+class NeighbourScorer(Scorer):
     """Ranks by `lists`. A rating is the row's mean plus the weighted offsets of its nearest rated rows."""
 
     kind: ClassVar[str] = "neighbours"
-    gives_ratings: ClassVar[bool] = True
+
+    @property
+    def gives_ratings(self) -> bool:
+        return True
 
     lists: ProductScorer
     ratings: sp.csr_array
@@ -82,7 +85,7 @@ class NeighbourScorer(HostScorer):
 
 
 @dataclass(frozen=True)
-class GraphScorer(HostScorer):
+class GraphScorer(Scorer):
     """Ranks by Σ weight × value over the neighbours, or by that over Σ weight, which is also the rating."""
 
     kind: ClassVar[str] = "graph"
@@ -91,8 +94,12 @@ class GraphScorer(HostScorer):
     values: sp.csr_array
     by_user: bool
     ranks_by_mean: bool
-    gives_ratings: bool  # type: ignore[misc]
+    has_ratings: bool
     ratings: sp.csr_array | None = None  # all of them, where `values` has only the likings
+
+    @property
+    def gives_ratings(self) -> bool:
+        return self.has_ratings
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -108,7 +115,7 @@ class GraphScorer(HostScorer):
             return super().predict(users, items)
         ratings = self.values if self.ratings is None else self.ratings
         means = partial(self._means, ratings, as_ones(ratings), row_means(ratings))
-        return by_blocks(means, self.shape[1], users, items)
+        return predict_by_blocks(means, self.shape[1], users, items)
 
     def _sums(self, values: sp.csr_array) -> ProductScorer:
         return ProductScorer(self.weights, values) if self.by_user else ProductScorer(values, self.weights)
@@ -127,7 +134,7 @@ class GraphScorer(HostScorer):
 
 
 @dataclass(frozen=True)
-class WalkScorer(HostScorer):
+class WalkScorer(Scorer):
     """The paths from a user to each item, summed when asked for."""
 
     kind: ClassVar[str] = "walk"
@@ -150,3 +157,35 @@ class WalkScorer(HostScorer):
     @cached_property
     def _paths(self) -> Paths:
         return Paths(self.edges)
+
+
+@dataclass(frozen=True)
+class TableScorer(Scorer):
+    """Every rating, written out."""
+
+    kind: ClassVar[str] = "table"
+
+    @property
+    def gives_ratings(self) -> bool:
+        return True
+
+    table: np.ndarray
+    labelled: np.ndarray  # packed bits: whether a cell is the model's own, and not its fallback's
+    bounds: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.table.shape
+
+    def scores(self, users: np.ndarray) -> np.ndarray:
+        return self.table[users]
+
+    def predict(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        return self.table[users, items].clip(*self.bounds)
+
+    @property
+    def rating_range(self) -> np.ndarray:
+        return self.bounds
+
+    def covers(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        return (self.labelled[users, items // 8] >> (7 - items % 8)) & 1

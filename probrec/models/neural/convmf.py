@@ -11,7 +11,8 @@ import numpyro.distributions as dist
 
 from probrec.data.interactions import Interactions
 from probrec.errors import InputError, check_non_negative, check_positive
-from probrec.models.base import label, typical_length
+from probrec.models.base import label
+from probrec.models.factors import typical_length
 from probrec.models.gaussian.mf import standard_ratings
 from probrec.models.gaussian.wmf import WMF, gram, used_term
 from probrec.models.neural.base import EitherTask, Inputs, dropping

@@ -6,15 +6,14 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.special import expit
 
-from probrec.serving.host_scorers import HostScorer
-from probrec.serving.scorers import FactorScorer, RatingScorer
+from probrec.serving.scorers import FactorScorer, RatingScorer, Scorer
 from probrec.sparse.blocks import row_blocks
 
 _UNITS_A_BLOCK = 1 << 17
 
 
 @dataclass(frozen=True)
-class PairScorer(HostScorer):
+class PairScorer(Scorer):
     """A product of factors, plus layers on the sum of a user's and an item's part. Axis 0 is the chain."""
 
     kind: ClassVar[str] = "pairs"
@@ -33,8 +32,8 @@ class PairScorer(HostScorer):
         return shape
 
     @property
-    def gives_ratings(self) -> bool:  # type: ignore[override]
-        return self.bounds is not None
+    def rating_range(self) -> np.ndarray | None:
+        return self.bounds
 
     def scores(self, users: np.ndarray) -> np.ndarray:
         scores = self.product.scores(users)

@@ -1,6 +1,6 @@
 """Hierarchical Poisson factorization (Gopalan, Hofman and Blei 2015)."""
 
-import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -9,14 +9,18 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
+from probrec.data.interactions import Interactions
 from probrec.distributions.likelihoods import LIKELIHOODS
 from probrec.errors import check_choice, check_flag, check_positive
-from probrec.models.base import Data, Model, check_factors, default_factors
+from probrec.models.base import EngineSpec
+from probrec.models.factors import Data, check_factors, default_factors
+from probrec.models.poisson.base import CountModel
+from probrec.models.poisson.hpf_engine import HPFAscent, typical_factor
 from probrec.models.poisson.variants import Prior, WithPriors
 
 
 @dataclass(frozen=True)
-class HPF(Model):
+class HPF(CountModel):
     """Hierarchical Poisson factorization, for counts and implicit feedback.
 
         user_rate[u]       ~ Gamma(rate_shape, rate_shape / mean_user_rate)
@@ -70,6 +74,15 @@ class HPF(Model):
         return numpyro.sample(f"{side}_factors", prior)
 
     @property
+    def engines(self) -> Mapping[str, EngineSpec]:
+        if self.likelihood != "poisson":
+            return super().engines
+        return {"cavi": self.cavi, **super().engines}
+
+    def coordinate_ascent(self, data: Interactions, dropout: float = 0.0) -> HPFAscent:
+        return HPFAscent(self, data, dropout)
+
+    @property
     def latent_sites(self) -> tuple[str, ...]:
         spread = ("concentration",) * (self.likelihood == "negative-binomial")
         return ("user_factors", "item_factors", *("user_rate", "item_rate") * self.hierarchical, *spread)
@@ -98,8 +111,3 @@ class HPF(Model):
         self._check(
             check_positive, "user_shape", "item_shape", "rate_shape", "mean_user_rate", "mean_item_rate"
         )
-
-
-def typical_factor(data: Data, factors: int) -> float:
-    """The value that, in every factor of every user and item, gives the data's mean count."""
-    return math.sqrt(max(data.total, 1e-6) / (data.n_users * data.n_items * factors))

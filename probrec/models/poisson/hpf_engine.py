@@ -1,5 +1,6 @@
 """Coordinate ascent for HPF."""
 
+import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -7,11 +8,11 @@ import jax
 import numpy as np
 
 from probrec.data.interactions import Interactions
-from probrec.inference.loop import repeat
+from probrec.inference.engine import CountEngine, repeat
 from probrec.inference.start import neighbourhood_counts
 from probrec.inference.sweeps import WARM_UP_SWEEPS, Masking
 from probrec.inference.updates.gamma import Prior, Side, Summary, summarise
-from probrec.models.poisson.hpf import HPF, typical_factor
+from probrec.models.factors import Data
 from probrec.serving.posterior import Posterior, Structure
 from probrec.sparse.compiler import column_sums, jit
 from probrec.sparse.counts import SparseCounts
@@ -25,10 +26,10 @@ class State(NamedTuple):
     mask_seed: Any
 
 
-class HPFAscent:
+class HPFAscent(CountEngine[State]):
     window = 5
 
-    def __init__(self, model: HPF, data: Interactions, dropout: float = 0.0) -> None:
+    def __init__(self, model: Any, data: Interactions, dropout: float = 0.0) -> None:
         resolved: Any = model.resolve(data)
         self.model, self.data, self.dropout = resolved, data, float(dropout)
         sides = {site: site.partition("_")[0] for site in model.latent_sites}
@@ -96,3 +97,14 @@ def _advance(
     hierarchical: bool,
 ) -> tuple[State, jax.Array]:
     return repeat(lambda state: _sweep(state, counts, priors, dropout, hierarchical), state, steps)
+
+
+def typical_factor(data: Data, factors: int) -> float:
+    """The value that, in every factor of every user and item, gives the data's mean count."""
+    return math.sqrt(max(data.total, 1e-6) / (data.n_users * data.n_items * factors))
+
+
+def default_start(data: Interactions, factors: int) -> HPFAscent:
+    from probrec.models.poisson.hpf import HPF
+
+    return HPFAscent(HPF(factors), data)

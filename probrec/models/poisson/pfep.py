@@ -9,7 +9,8 @@ import numpyro
 
 from probrec.data.interactions import Interactions
 from probrec.errors import InputError, check_choice, check_count, check_flag, check_positive
-from probrec.models.base import Data, check_factors, default_factors, label
+from probrec.models.base import label
+from probrec.models.factors import Data, check_factors, default_factors
 from probrec.models.poisson.hpf import HPF
 from probrec.models.poisson.text_layer import blank_weights, linear, squares
 from probrec.models.poisson.text_prior import TextModel

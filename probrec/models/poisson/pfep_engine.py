@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from probrec.data.interactions import Interactions
-from probrec.inference.loop import repeat
+from probrec.inference.engine import repeat
 from probrec.inference.start import neighbourhood_counts
 from probrec.inference.svi.guide import parameter
 from probrec.inference.updates.special import log_gamma

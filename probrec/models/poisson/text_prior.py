@@ -12,7 +12,8 @@ from numpyro.distributions import constraints
 from probrec.data.interactions import Interactions
 from probrec.distributions.likelihoods import PoissonFactorization
 from probrec.errors import InputError
-from probrec.models.base import Data, Model
+from probrec.models.base import Model
+from probrec.models.factors import Data
 from probrec.models.poisson.variants import Prior, WithPriors
 from probrec.sparse.counts import TextData
 

@@ -1,5 +1,6 @@
 """Models of your own: a built-in one with other priors, or any NumPyro function."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
@@ -13,19 +14,24 @@ from numpyro.primitives import Messenger
 from probrec.data.interactions import Interactions
 from probrec.distributions.likelihoods import FactorLikelihood
 from probrec.errors import InputError, check_choice
-from probrec.models.base import Data, Model
+from probrec.models.base import Model
+from probrec.models.factors import Data
+from probrec.models.poisson.base import CountModel
+from probrec.serving.training import Settings
 
 # A distribution, or a function that makes one from the values of the sites before it.
 Prior: TypeAlias = Distribution | Callable[[dict[str, Any]], Distribution]
+Declaration = Callable[[Data], object]
+ModelLike = Model | Declaration  # what `fit` takes
 
 
 @dataclass(frozen=True)
-class Variant(Model):
+class Variant(CountModel):
     """A NumPyro function of the data, which observes `data.counts` with `PoissonFactorization`."""
 
     name = "variant"
 
-    function: Callable[[Data], Any]
+    function: Declaration
 
     def __call__(self, data: Data) -> None:
         self.function(data)
@@ -45,9 +51,22 @@ class Variant(Model):
     def settings(self) -> dict[str, Any]:
         return {"function": getattr(self.function, "__name__", type(self.function).__name__)}
 
+    @classmethod
+    def restore(cls, settings: Settings, given: Self | None) -> Self | None:
+        return given
+
+
+def as_model(given: ModelLike) -> Model:
+    """A NumPyro function with no engines of its own is a variant."""
+    if inspect.isclass(given) or not (isinstance(given, Model) or callable(given)):
+        raise InputError(f"Expected a model such as probrec.models.HPF(), not {given!r}.")
+    if isinstance(given, Model) and (given.engines or not callable(given)):
+        return given
+    return Variant(given)
+
 
 @dataclass(frozen=True)
-class WithPriors(Model):
+class WithPriors(CountModel):
     """A built-in model with some of its priors replaced."""
 
     name = "variant"
@@ -82,6 +101,13 @@ class WithPriors(Model):
 
     def settings(self) -> dict[str, Any]:
         return {"base": self.base.name, **self.base.settings(), "priors": list(self.priors)}
+
+    @classmethod
+    def restore(cls, settings: Settings, given: Self | None) -> Self | None:
+        if given is None:
+            return None
+        base_settings = {name: settings[name] for name in given.base.settings()}
+        return replace(given, base=given.base.restore(base_settings, given.base))
 
 
 class _ReplacePriors(Messenger):

@@ -9,7 +9,7 @@ import numpyro.distributions as dist
 
 from probrec.data.interactions import Interactions
 from probrec.errors import check_count, check_flag, check_positive
-from probrec.models.base import Data, check_factors, default_factors
+from probrec.models.factors import Data, check_factors, default_factors
 from probrec.models.poisson.text_prior import POINT, TextModel
 from probrec.models.topics.lda import multinomial_rows
 from probrec.text.item_text import ItemText

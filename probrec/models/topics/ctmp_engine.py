@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from probrec.data.interactions import Interactions
-from probrec.inference.loop import repeat
+from probrec.inference.engine import repeat
 from probrec.inference.sweeps import WARM_UP_SWEEPS
 from probrec.inference.updates import ope
 from probrec.models.poisson import normal_items

@@ -10,7 +10,8 @@ import numpyro.distributions as dist
 
 from probrec.distributions.likelihoods import PoissonFactorization
 from probrec.errors import InputError, check_choice, check_non_negative, check_positive
-from probrec.models.base import Data, Model, check_factors, default_factors
+from probrec.models.base import Model
+from probrec.models.factors import Data, check_factors, default_factors
 from probrec.models.poisson.variants import Prior, WithPriors
 from probrec.sparse.similarity import SIMILARITIES
 

@@ -99,7 +99,7 @@ def test_classical_splits_follow_welchs_test(parts, side):
         passed = [(abs(test.statistic), name) for test, name in tests if test.pvalue < 0.05]
         expected[owner] = max(passed)[1] if passed else None
     fit = pr.fit(ContextSplit(Popular(), side, blend=0), parts[0])
-    split, ids = fit.context.split, getattr(fit, f"{side}s").ids
+    split, ids = fit.fitted.context.split, getattr(fit, f"{side}s").ids
     cuts = zip(ids[split.owners[len(ids) :]], split.pattern_of_part[len(ids) :], strict=True)
     found = {owner: "Time" if split.patterns[pattern][0] else "With" for owner, pattern in cuts}
     assert {owner: found.get(owner) for owner in expected} == expected

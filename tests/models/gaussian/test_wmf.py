@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from numpyro.infer.util import log_density
+from probrec.inference.engines import gaussian_engine
 from support import points
 
-from probrec.inference.engines import gaussian_engine
 from probrec.models import WMF
 from probrec.models.gaussian.wmf_engine import OVERSHOOT
 

@@ -3,10 +3,10 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from probrec.inference.engines import choose_engine
 from scipy import special
 
 import probrec as pr
-from probrec.inference.engines import choose_engine
 from probrec.models import CTMP, PFEP
 from probrec.models.poisson import normal_items
 from probrec.sparse.counts import dropout_scale

@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from probrec.inference.engines import choose_engine
 from scipy import optimize
 
-from probrec.inference.engines import choose_engine
 from probrec.inference.updates import ope
 from probrec.models import CTMP
 from probrec.sparse.counts import SparseCounts

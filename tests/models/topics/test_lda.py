@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from probrec.inference.engines import choose_engine
 from scipy import special
 
 import probrec as pr
-from probrec.inference.engines import choose_engine
 from probrec.models import LDA, PLSA
 from probrec.sparse.counts import dropout_scale
 

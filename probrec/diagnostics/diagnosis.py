@@ -1,20 +1,21 @@
-"""The methods of `Fit` that look into its posterior."""
+"""The diagnostics of one fit of counts."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Iterable, Iterator
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from probrec.api.newcomers import Newcomers
 from probrec.data.interactions import Interactions, check_interactions
 from probrec.diagnostics import checks
 from probrec.diagnostics.predictive import Likelihood, fitted_likelihood, prior_draws
 from probrec.errors import InputError, check_count, check_positive, check_share
 from probrec.evaluation.protocol import HeldOut
-from probrec.serving.uncertainty import Rates
+from probrec.models.base import Model
+from probrec.serving.fitted import Fitted
+from probrec.serving.results import CountPosterior
 from probrec.sparse.counts import ModelData
 
 if TYPE_CHECKING:
@@ -22,11 +23,26 @@ if TYPE_CHECKING:
 
     from probrec.diagnostics.calibration import Calibration
 
+Ids = Hashable | Iterable[Hashable]
 _EXPORTED = 20
 _MOST_PRIOR_NUMBERS = 4_000_000
 
 
-class Diagnosing(Newcomers):
+class Diagnosis:
+    def __init__(self, fitted: Fitted, model: Model | None) -> None:
+        if not isinstance(fitted.result, CountPosterior):
+            raise InputError(f"{fitted.training.model} has no posterior of counts, which this needs.")
+        self.fitted = fitted
+        self.model = model
+        self.users = fitted.users
+        self.items = fitted.items
+        self.evidence = fitted.evidence
+        self.training = fitted.training
+        self.text = fitted.text
+        self.posterior = fitted.result.posterior
+        self.structure = fitted.result.structure
+        self._rates = fitted.result.rates
+
     def simulate(self, draws: int = 10, seed: int = 0) -> Iterator[sp.csr_array]:
         """Copies of the training matrix, drawn from the posterior predictive."""
         check_count("draws", draws)
@@ -47,15 +63,15 @@ class Diagnosing(Newcomers):
         check_interactions(test)
         check_positive("interval", interval)
         check_share("interval", interval)
-        rows = self.read(test).likings().capped(self.training.bulk)
+        rows = self.fitted.as_trained(test).likings().capped(self.training.bulk)
         values = HeldOut.align(rows, self.users, self.items, self.evidence).values
         train = self.evidence
-        if self.structure and self.structure.likelihood == "bernoulli":
+        if self.structure.likelihood == "bernoulli":
             train, values = train.sign(), values.sign()
         return calibrate(self._rates, self._known_likelihood, train, values, interval, seed)
 
     def to_arviz(
-        self, users: Any = None, items: Any = None, *, draws: int = 500, seed: int = 0, prior: bool = True
+        self, users: Ids | None, items: Ids | None, draws: int, seed: int, prior: bool
     ) -> "xr.DataTree":
         """Draws for some users and items, as ArviZ takes them. By default, the 20 most active of each."""
         from probrec.diagnostics import export
@@ -78,17 +94,23 @@ class Diagnosing(Newcomers):
             chains = len(self.training.stopped_by)
             layout = chains, rates.theta.shape[0] // chains
         export.check_size(rates, len(rows["user"]), len(rows["item"]), layout[0] * layout[1])
-        assert self.structure is not None
         corner = export.Corner(rows, ids, self.evidence[rows["user"]][:, rows["item"]].toarray())
         before = self._prior_draws(rows, draws, seed) if prior else None
         return export.to_datatree(
-            self.posterior, self.structure, self._likelihood, corner, before, self.elbo, layout, seed
+            self.posterior,
+            self.structure,
+            self._likelihood,
+            corner,
+            before,
+            [np.array(x) for x in self.training.objective],
+            layout,
+            seed,
         )
 
     def _prior_draws(
         self, rows: dict[str, np.ndarray], draws: int, seed: int
     ) -> dict[str, np.ndarray] | None:
-        if self.model is None or self.structure is None:
+        if self.model is None:
             return None
         keys, fitted = jax.random.split(jax.random.key(seed), draws), (self.posterior, self.structure)
         try:  # rows are alike under the prior, so a model of the corner's size stands for the whole
@@ -113,7 +135,6 @@ class Diagnosing(Newcomers):
 
     @property
     def _likelihood(self) -> Likelihood | None:
-        assert self.structure is not None
         return fitted_likelihood(self.posterior, self.structure, self.model, self._blank_data)
 
     @property
@@ -123,9 +144,3 @@ class Diagnosing(Newcomers):
                 "Only the model knows its own likelihood. Give it again: pr.load(path, model=...)."
             )
         return likelihood
-
-    @property
-    def _rates(self) -> Rates:
-        if self.structure is None:
-            raise InputError(f"{self.training.model} has no posterior of counts, which this needs.")
-        return Rates(*(self.posterior[site] for site in self.structure.factor_sites))

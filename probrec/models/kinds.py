@@ -1,0 +1,8 @@
+"""The families' own results and scorers. Importing them lets a file name them, and loads no JAX."""
+
+import probrec.models.ensembles.scorers
+import probrec.models.gaussian.results
+import probrec.models.neighbours.results
+import probrec.models.neural.results
+import probrec.models.poisson.results
+import probrec.models.topics.results  # noqa: F401

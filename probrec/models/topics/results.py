@@ -1,0 +1,1 @@
+"""The kinds of result of this family. Serving imports them, so they load no JAX."""
