@@ -1,5 +1,6 @@
 """Places and small helpers that several test folders share."""
 
+from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
 
@@ -17,3 +18,21 @@ def all_scores(fit):
 
 def points(posterior):
     return {site: q.mean[0] for site, q in posterior.items()}
+
+
+@contextmanager
+def count_compilations():
+    """Gives a list, which gains the name of each function that JAX compiles or takes from its disk cache."""
+    import jax.monitoring
+
+    names = []
+
+    def note(event, seconds, fun_name=None, **_):
+        if event == "/jax/core/compile/backend_compile_duration":
+            names.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    try:
+        yield names
+    finally:
+        jax.monitoring.unregister_event_duration_listener(note)

@@ -49,4 +49,4 @@ def test_ids_and_labels_of_a_database(user):
     pq.write_table(pa.table({"id": [0, 12], "genres": [["war", "noir"], ["war"]]}), "items.parquet")
     fit = user.fit("log.parquet", items="items.parquet", features="genres")
     assert pairs(fit) == {f"{key} 0": 1, f"{key} 12": 1}
-    assert fit.side_tables["item"]["genres"].tolist() == ["war|noir", "war"]
+    assert fit.fitted.side_tables["item"]["genres"].tolist() == ["war|noir", "war"]
