@@ -94,13 +94,13 @@ class Diagnosis:
             chains = len(self.training.stopped_by)
             layout = chains, rates.theta.shape[0] // chains
         export.check_size(rates, len(rows["user"]), len(rows["item"]), layout[0] * layout[1])
-        corner = export.Corner(rows, ids, self.evidence[rows["user"]][:, rows["item"]].toarray())
+        subset = export.PosteriorSubset(rows, ids, self.evidence[rows["user"]][:, rows["item"]].toarray())
         before = self._prior_draws(rows, draws, seed) if prior else None
         return export.to_datatree(
             self.posterior,
             self.structure,
             self._likelihood,
-            corner,
+            subset,
             before,
             [np.array(x) for x in self.training.objective],
             layout,
@@ -113,10 +113,10 @@ class Diagnosis:
         if self.model is None:
             return None
         keys, fitted = jax.random.split(jax.random.key(seed), draws), (self.posterior, self.structure)
-        try:  # rows are alike under the prior, so a model of the corner's size stands for the whole
-            corner = self._blank_data(len(rows["user"]), rows["item"])
+        try:  # rows are alike under the prior, so a model of that size stands for the whole
+            subset = self._blank_data(len(rows["user"]), rows["item"])
             return prior_draws(
-                self.model, corner, *fitted, {s: np.arange(len(x)) for s, x in rows.items()}, keys
+                self.model, subset, *fitted, {s: np.arange(len(x)) for s, x in rows.items()}, keys
             )
         except (TypeError, ValueError):  # the function holds arrays of the whole data's size
             affordable = _MOST_PRIOR_NUMBERS // (sum(self.evidence.shape) * self._rates.theta.shape[-1])

@@ -1,4 +1,4 @@
-"""A corner of the posterior as an xarray DataTree, laid out as ArviZ expects."""
+"""A subset of the posterior as an xarray DataTree, laid out as ArviZ expects."""
 
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ _ROWS_A_CHUNK = 4096
 Draws = dict[str, np.ndarray]
 
 
-class Corner(NamedTuple):
+class PosteriorSubset(NamedTuple):
     """The chosen, under "user" and "item", and their training values."""
 
     rows: dict[str, np.ndarray]
@@ -43,17 +43,17 @@ def to_datatree(
     posterior: Posterior,
     structure: Structure,
     likelihood: Likelihood | None,
-    corner: Corner,
+    subset: PosteriorSubset,
     prior: Draws | None,
     elbo: list[np.ndarray],
     layout: tuple[int, int],
     seed: int,
 ) -> xr.DataTree:
     """`layout` is the posterior's chains × draws."""
-    rng, rows, observed = np.random.default_rng(seed), corner.rows, corner.observed
+    rng, rows, observed = np.random.default_rng(seed), subset.rows, subset.observed
     starts = np.arange(layout[0] * layout[1]) % posterior[structure.user_factors].shape[0]
     sides = structure.sides | {"user_total": "user", "item_total": "item"}
-    coords = {side: np.asarray(index) for side, index in corner.ids.items()}
+    coords = {side: np.asarray(index) for side, index in subset.ids.items()}
     users, items = structure.factor_sites
 
     def group(values: Draws, chains: int = layout[0]) -> xr.Dataset:

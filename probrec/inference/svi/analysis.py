@@ -14,13 +14,13 @@ from probrec.inference.svi.guide import AutoConjugate
 from probrec.serving.posterior import Structure
 
 
-class Study:
+class ModelAnalysis:
     likelihood: str
     factors: int
     conjugate: list[str]
     weights: dict[str, Any]  # the shapes of the model's own parameters
     draws_terms: bool  # whether any term of the ELBO is sampled
-    carriers: list[str | None]  # for each argument of the likelihood, the site of its shape behind it
+    source_sites: list[str | None]  # for each argument of the likelihood, the site of its shape behind it
 
     def __init__(self, model: Any, data: Interactions) -> None:
         self.model, self.data, self.guide = model, data.for_model(data.counts), AutoConjugate(model)
@@ -53,13 +53,13 @@ class Study:
         self.kind, self.parameters = message["fn"].kind, list(message["fn"].parameters)
         self._user_plates = {frame.name for frame in message["cond_indep_stack"]}
 
-        self.carriers, self._factor_sites = [], []
+        self.source_sites, self._factor_sites = [], []
         for name in ARGUMENTS:
             array = getattr(message["fn"], name)
             alike = [
                 site for site in sites if site in arguments[name].sites and sites[site].shape == array.shape
             ]
-            self.carriers.append(alike[-1] if alike else None)
+            self.source_sites.append(alike[-1] if alike else None)
             is_site = alike and objective.draws[alike[-1]] is array and sites[alike[-1]].family == "gamma"
             self._factor_sites.append(alike[-1] if is_site else f"{self.likelihood}.{name}")
 

@@ -16,12 +16,13 @@ from numpyro.infer import SVI
 from probrec.data.interactions import Interactions
 from probrec.distributions.dropout import dropout as with_dropout
 from probrec.inference.engine import CountEngine, averaging_step, repeat
-from probrec.inference.svi.analysis import Study
+from probrec.inference.svi.analysis import ModelAnalysis
 from probrec.inference.svi.closed_forms import Moments
 from probrec.inference.svi.elbo import ClosedFormELBO, Objective, Values
 from probrec.inference.svi.guide import Site, parameter
 from probrec.inference.svi.minibatches import Minibatches, by_row
-from probrec.inference.svi.summary import Summary
+from probrec.inference.svi.posterior_builder import PosteriorBuilder
+from probrec.inference.svi.warm_start import HasMaskSeed, RefitsWeights
 from probrec.inference.weights import weights_from
 from probrec.serving.posterior import Gamma, Posterior
 from probrec.sparse.batches import Batches
@@ -39,12 +40,12 @@ class State(NamedTuple):
     mask_seed: Any
 
 
-def default_optimizer(study: Study, batches: int = 1) -> optax.GradientTransformation:
+def default_optimizer(analysis: ModelAnalysis, batches: int = 1) -> optax.GradientTransformation:
     """Adam, with long steps for the guide, which works in logs, and short ones for a network's weights."""
 
     def role(name: str) -> str:
         ending = name.rpartition("_")[2]
-        return "model" if name in study.weights else ending if ending in _GUIDE_RATES else "loc"
+        return "model" if name in analysis.weights else ending if ending in _GUIDE_RATES else "loc"
 
     def slowing(rate: float) -> optax.GradientTransformation:
         return optax.adam(lambda step: rate / (1 + step / (50 * batches)), b2=0.9)
@@ -53,12 +54,12 @@ def default_optimizer(study: Study, batches: int = 1) -> optax.GradientTransform
     return optax.partition(optimizers, lambda params: {name: role(name) for name in params})
 
 
-def holding(function: Callable[..., Any], params: Values) -> Callable[..., Any]:
+def freeze_params(function: Callable[..., Any], params: Values) -> Callable[..., Any]:
     """With these parameters fixed, and hidden from the optimiser."""
     return handlers.block(handlers.substitute(function, params), hide=list(params))
 
 
-class VariantSVI(CountEngine[State]):
+class ConjugateSVI(CountEngine[State]):
     """`start` is the model's own hand-written engine, if it has one. Other models start as HPF does.
 
     If that engine can `refit` the model's weights, it does so after each window, and they take no gradients.
@@ -74,36 +75,36 @@ class VariantSVI(CountEngine[State]):
         batch_size: int | None = None,
         start: CountEngine[Any] | None = None,
     ) -> None:
-        self.study = study = Study(model, data)
-        self.structure, self.dropout = study.structure, dropout
-        names = [*study.guide.sites, *study.weights]
-        self.updates = {name: "coordinate" if name in study.conjugate else "gradient" for name in names}
-        self.objective_size = getattr(start, "objective_size", None)
-        self._refit = getattr(start, "refit", None)
-        self.held_weights = list(study.weights) if self._refit else []
+        self.analysis = analysis = ModelAnalysis(model, data)
+        self.structure, self.dropout = analysis.structure, dropout
+        names = [*analysis.guide.sites, *analysis.weights]
+        self.updates = {name: "coordinate" if name in analysis.conjugate else "gradient" for name in names}
+        self.objective_size = None if start is None else start.objective_size
+        self._refit = start.refit if isinstance(start, RefitsWeights) else None
+        self.held_weights = list(analysis.weights) if self._refit else []
         self.updates |= dict.fromkeys(self.held_weights, "least-squares")
         self._has_gradients = "gradient" in self.updates.values()
         self.window = 20 if self._has_gradients else 5
         self.minibatches = None
         if batch_size is not None and batch_size < data.n_users:
-            self.minibatches = Minibatches(study, data.matrix, batch_size)
+            self.minibatches = Minibatches(analysis, data.matrix, batch_size)
         self._batch_count = self.minibatches.count if self.minibatches else 1
 
-        optimizer = optimizer or default_optimizer(study, self._batch_count)
+        optimizer = optimizer or default_optimizer(analysis, self._batch_count)
         self._svi = SVI(self._model, self._guide, optimizer, ClosedFormELBO())
-        self._start, self._is_own_start = start or default_start(data, study.factors), start is not None
+        self._start, self._is_own_start = start or default_start(data, analysis.factors), start is not None
         self._scale: float | None = None
         self._init_svi = jax.jit(self._svi.init)
         self._advance = jit(lambda state, steps, *data: repeat(partial(self._epoch, *data), state, steps))
-        self._summary = Summary(study, study.guide)
+        self._builder = PosteriorBuilder(analysis, analysis.guide)
 
     def _model(self, data: ModelData, conjugate: Values, mask_seed: jax.Array, weights: Any) -> None:
-        model = holding(self._scaled(self.study.model, weights), conjugate)
+        model = freeze_params(self._scaled(self.analysis.model, weights), conjugate)
         (with_dropout(model, rate=self.dropout, salt=mask_seed) if self.dropout else model)(data)
 
     def _guide(self, data: ModelData, conjugate: Values, mask_seed: jax.Array, weights: Any) -> None:
-        guide = self.study.guide if weights is None or not self.minibatches else self.minibatches.guide
-        holding(self._scaled(guide, weights), conjugate)(data)
+        guide = self.analysis.guide if weights is None or not self.minibatches else self.minibatches.guide
+        freeze_params(self._scaled(guide, weights), conjugate)(data)
 
     def _scaled(self, fn: Callable[..., Any], weights: Any) -> Callable[..., Any]:
         return fn if weights is None or not self.minibatches else self.minibatches.scaled(fn, weights)
@@ -113,15 +114,15 @@ class VariantSVI(CountEngine[State]):
 
     def init(self, rng: np.random.Generator) -> State:
         """HPF's start leaves open how scale is shared between users and items, so the priors decide."""
-        warmed_up = self._start.init(rng)
+        warmed_up: HasMaskSeed = self._start.init(rng)
         start, seed = self._start.posterior(warmed_up), int(warmed_up.mask_seed)
         if self._is_own_start:
-            weights = {name: weights_from(start, name, tree) for name, tree in self.study.weights.items()}
+            weights = {name: weights_from(start, name, tree) for name, tree in self.analysis.weights.items()}
             return self._state_from(start, weights, seed)
 
         def at_scale(scale: float) -> State:
             factors = (start[site] for site in self._start.structure.factor_sites)
-            sides = zip(self.study.carriers, factors, (scale, 1 / scale), strict=True)
+            sides = zip(self.analysis.source_sites, factors, (scale, 1 / scale), strict=True)
             return self._state_from(
                 {site: Gamma(q.concentration, q.rate / s) for site, q, s in sides if site}, {}, seed
             )
@@ -134,21 +135,23 @@ class VariantSVI(CountEngine[State]):
     def _state_from(self, start: Posterior, weights: Values, seed: int) -> State:
         params = dict(weights)
         dtype = jnp.result_type(float)  # that of the model's own arrays
-        for name, site in self.study.guide.sites.items():
-            vague = Gamma(*np.full((2, 1, *site.shape), 10.0)) if name in self.study.conjugate else None
+        for name, site in self.analysis.guide.sites.items():
+            vague = Gamma(*np.full((2, 1, *site.shape), 10.0)) if name in self.analysis.conjugate else None
             if (q := start.get(name, vague)) is not None:
                 params |= {parameter(name, role): x.astype(dtype) for role, x in _roles(site, q).items()}
-        held = [parameter(name, role) for name in self.study.conjugate for role in ("concentration", "mean")]
+        held = [
+            parameter(name, role) for name in self.analysis.conjugate for role in ("concentration", "mean")
+        ]
         held += self.held_weights
         conjugate, mask_seed, svi = {name: params.pop(name) for name in held}, np.uint32(seed), None
         if self._has_gradients:
             key = np.array([0, seed], np.uint32)
-            svi = self._init_svi(key, self.study.data, conjugate, mask_seed, None, init_params=params)
+            svi = self._init_svi(key, self.analysis.data, conjugate, mask_seed, None, init_params=params)
         return jax.device_put(State(conjugate, svi, np.int32(0), mask_seed))
 
     def advance(self, state: State, steps: int) -> tuple[State, jax.Array]:
         state, elbos = self._advance(
-            state, steps, self.study.data, self.minibatches and self.minibatches.batches
+            state, steps, self.analysis.data, self.minibatches and self.minibatches.batches
         )
         if self._refit and steps == self.window:
             state = state._replace(conjugate=self._refit(state.conjugate))
@@ -177,10 +180,10 @@ class VariantSVI(CountEngine[State]):
         averaging = jnp.maximum(averaging_step(state.steps // self._batch_count), 0.2 * self._has_gradients)
         local = self.minibatches.local if self.minibatches else set()
         moments = dict(objective.moments)
-        for name in sorted(self.study.conjugate, key=lambda name: name not in local):
+        for name in sorted(self.analysis.conjugate, key=lambda name: name not in local):
             old, size = (
                 objective.marginals[name],
-                averaging if self.dropout or self.study.draws_terms else 1.0,
+                averaging if self.dropout or self.analysis.draws_terms else 1.0,
             )
             slopes = jax.grad(lambda own, name=name: objective.log_joint(moments | {name: own}, name))(
                 moments[name]
@@ -198,7 +201,7 @@ class VariantSVI(CountEngine[State]):
         return State(conjugate, svi, state.steps + 1, state.mask_seed), elbo
 
     def posterior(self, state: State) -> Posterior:
-        return self._summary.posterior(self.params(state), state.mask_seed)
+        return self._builder.posterior(self.params(state), state.mask_seed)
 
 
 def _roles(site: Site, q: Any) -> dict[str, np.ndarray]:

@@ -11,18 +11,18 @@ from numpyro import handlers
 from numpyro.primitives import Messenger
 
 from probrec.errors import InputError
-from probrec.inference.svi.analysis import Study
+from probrec.inference.svi.analysis import ModelAnalysis
 from probrec.inference.svi.guide import AutoConjugate
 from probrec.sparse.batches import Batches, user_batches
 from probrec.sparse.counts import ModelData
 
 
 class Minibatches:
-    def __init__(self, study: Study, matrix: sp.csr_array, size: int) -> None:
-        self.batches, self._n_users = user_batches(matrix, study.data, size), matrix.shape[0]
+    def __init__(self, analysis: ModelAnalysis, matrix: sp.csr_array, size: int) -> None:
+        self.batches, self._n_users = user_batches(matrix, analysis.data, size), matrix.shape[0]
         self.count = len(self.batches.weights)
-        first = replace(jax.tree.map(lambda x: x[0], self.batches.data), text=study.data.text)
-        self.guide = AutoConjugate(study.model)
+        first = replace(jax.tree.map(lambda x: x[0], self.batches.data), text=analysis.data.text)
+        self.guide = AutoConjugate(analysis.model)
         try:
             self.guide.find_sites(first)
         except (TypeError, ValueError) as error:
@@ -31,8 +31,8 @@ class Minibatches:
                 "and index your own arrays of users by data.user_rows."
             ) from error
         whole, part = (
-            _shapes(study.model, guide, data)
-            for guide, data in ((study.guide, study.data), (self.guide, first))
+            _shapes(analysis.model, guide, data)
+            for guide, data in ((analysis.guide, analysis.data), (self.guide, first))
         )
         self.local = {name for name in whole if whole[name] != part[name]}
         for name in self.local:

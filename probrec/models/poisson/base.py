@@ -11,7 +11,7 @@ from probrec.errors import InputError, check_choice
 from probrec.inference import nuts
 from probrec.inference.engine import CountEngine
 from probrec.inference.options import FitOptions
-from probrec.inference.svi.analysis import Study
+from probrec.inference.svi.analysis import ModelAnalysis
 from probrec.models.base import LOOP_OPTIONS, EngineSpec, Model, Trained
 from probrec.models.engines import iterate, usable_engines
 from probrec.models.factors import Data, check_room
@@ -112,11 +112,13 @@ class CountModel(Model):
     def _train_by_nuts(self, data: Interactions, options: FitOptions) -> Trained:
         chains = options.chains or _NUTS_CHAINS
         problem = _Problem.of(self, data, replace(options, chains=chains))
-        study = Study(problem.model, problem.used)
-        posterior = nuts.sample(study, chains, options.steps or _NUTS_DRAWS, options.seed, options.shows_bar)
-        result = problem.model.result(posterior, study.structure, is_conjugate=False)
+        analysis = ModelAnalysis(problem.model, problem.used)
+        posterior = nuts.sample(
+            analysis, chains, options.steps or _NUTS_DRAWS, options.seed, options.shows_bar
+        )
+        result = problem.model.result(posterior, analysis.structure, is_conjugate=False)
         trained = Trained(problem.model, result, stopped_by=["steps"] * chains)
-        return problem.with_all_items(trained, study.structure, is_conjugate=False)
+        return problem.with_all_items(trained, analysis.structure, is_conjugate=False)
 
 
 class _Problem(NamedTuple):
@@ -147,18 +149,18 @@ class _Problem(NamedTuple):
 
 
 def svi_engine(model: CountModel, data: Interactions, options: FitOptions) -> CountEngine[Any]:
-    from probrec.inference.svi.engine import VariantSVI  # optax is slow to import
+    from probrec.inference.svi.engine import ConjugateSVI  # optax is slow to import
     from probrec.inference.svi.guided_engine import GuidedSVI
     from probrec.models.poisson.hpf_engine import default_start
 
     start = model.svi_start(data)
     if options.guide is None:
-        return VariantSVI(
+        return ConjugateSVI(
             model, data, default_start, options.dropout, options.optimizer, options.batch_size, start
         )
     if options.batch_size is not None:
         raise InputError("Minibatches need the default guide, whose rows are known to belong to users.")
-    default = VariantSVI(model, data, default_start, options.dropout, start=start)
+    default = ConjugateSVI(model, data, default_start, options.dropout, start=start)
     return GuidedSVI(default, options.guide, options.optimizer)
 
 

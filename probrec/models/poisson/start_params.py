@@ -4,13 +4,13 @@ import jax
 import numpy as np
 
 from probrec.data.interactions import Interactions
-from probrec.inference.svi.engine import VariantSVI
+from probrec.inference.svi.engine import ConjugateSVI
 from probrec.models.poisson.hpf_engine import default_start
 from probrec.models.poisson.variants import Declaration
 
 
 def start_params(model: Declaration, data: Interactions, seed: int = 0) -> dict[str, jax.Array]:
     """`init_params` for your own SVI with `AutoConjugate`. From noise it settles in a poor optimum."""
-    engine = VariantSVI(model, data, default_start)
+    engine = ConjugateSVI(model, data, default_start)
     (rng,) = np.random.default_rng(seed).spawn(1)
     return engine.params(engine.init(rng))

@@ -9,7 +9,7 @@ import variants
 from numpyro.infer.util import log_density
 
 import probrec as pr
-from probrec.inference.svi.engine import VariantSVI
+from probrec.inference.svi.engine import ConjugateSVI
 from probrec.sparse.batches import Batches
 
 
@@ -21,9 +21,9 @@ def first_users(data, n):
 def test_scaled_log_joints_average_to_the_full_one(small, n_users):
     data = first_users(small, n_users)
     model = pr.models.HPF(2).resolve(data)
-    engine = VariantSVI(model, data, batch_size=n_users // 2 - (n_users == 6))
+    engine = ConjugateSVI(model, data, batch_size=n_users // 2 - (n_users == 6))
     batches, rng = engine.minibatches, np.random.default_rng(0)
-    values = {name: rng.gamma(2, 1, site.shape) for name, site in engine.study.guide.sites.items()}
+    values = {name: rng.gamma(2, 1, site.shape) for name, site in engine.analysis.guide.sites.items()}
 
     def joint(batch):
         own = {
@@ -37,12 +37,12 @@ def test_scaled_log_joints_average_to_the_full_one(small, n_users):
 
 
 def test_rows_outside_a_batch_stay_put_with_their_moments(small):
-    engine = VariantSVI(partial(variants.lognormal, k=2), first_users(small, 7), batch_size=3)
+    engine = ConjugateSVI(partial(variants.lognormal, k=2), first_users(small, 7), batch_size=3)
     engine._scale = 1.0
     before = engine.advance(engine.init(np.random.default_rng(0)), 1)[0]
     last = Batches(*jax.tree.map(lambda x: x[2:], engine.minibatches.batches))
     inside = np.isin(np.arange(7), last.data.user_rows[last.weights > 0])
-    after, _ = engine._advance(before, 1, engine.study.data, last)
+    after, _ = engine._advance(before, 1, engine.analysis.data, last)
     changes = [
         (a != b).any(1)
         for a, b in zip(*map(jax.tree.leaves, (before, after)), strict=True)

@@ -10,7 +10,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 from probrec.distributions.likelihoods import ARGUMENTS
-from probrec.inference.svi.analysis import Study
+from probrec.inference.svi.analysis import ModelAnalysis
 from probrec.inference.svi.elbo import Objective, Values, guide_marginals
 from probrec.inference.weights import weights_as_posterior
 from probrec.serving.posterior import Dirichlet, Gamma, Normal, Point, Posterior, Samples
@@ -20,27 +20,27 @@ _DRAWS = 64
 _FAMILIES = {"gamma": Gamma, "dirichlet": Dirichlet, "normal": Normal}
 
 
-class Summary:
+class PosteriorBuilder:
     """A site's marginal is exact where the guide has it in closed form, and otherwise comes from draws."""
 
-    def __init__(self, study: Study, guide: Callable[..., Any]) -> None:
-        self.study, self.guide = study, guide
+    def __init__(self, analysis: ModelAnalysis, guide: Callable[..., Any]) -> None:
+        self.analysis, self.guide = analysis, guide
         self._exact = jax.jit(self._exact_marginals)
         self._drawn = jax.jit(self._drawn_moments, static_argnums=3)
 
     def posterior(self, params: Values, seed: Any) -> Posterior:
-        study, sites = self.study, self.study.guide.sites
+        analysis, sites = self.analysis, self.analysis.guide.sites
         posterior: Posterior = {
             name: _FAMILIES[family](*fields)
-            for (name, family), fields in _one_chain(self._exact(params, study.data)).items()
+            for (name, family), fields in _one_chain(self._exact(params, analysis.data)).items()
         }
-        for site in study.weights:
+        for site in analysis.weights:
             posterior |= weights_as_posterior(site, params[site])
 
-        parameters = [f"{study.likelihood}.{name}" for name in study.parameters]
-        wanted = dict.fromkeys([*sites, *study.structure.factor_sites, *parameters])
+        parameters = [f"{analysis.likelihood}.{name}" for name in analysis.parameters]
+        wanted = dict.fromkeys([*sites, *analysis.structure.factor_sites, *parameters])
         if missing := tuple(name for name in wanted if name not in posterior):
-            moments, samples = _one_chain(self._drawn(params, seed, study.data, missing))
+            moments, samples = _one_chain(self._drawn(params, seed, analysis.data, missing))
             posterior |= {name: Samples(np.moveaxis(x, 1, -1)) for name, x in samples.items()}
             for name, (mean, square) in moments.items():
                 variance = np.maximum(square - mean**2, 0)
@@ -65,14 +65,14 @@ class Summary:
 
     def _drawn_moments(self, params: Values, seed: Any, data: ModelData, names: tuple[str, ...]) -> Any:
         """E[x] and E[x²] of these, or their draws if no family suits them."""
-        study, sites = self.study, self.study.guide.sites
+        analysis, sites = self.analysis, self.analysis.guide.sites
 
         def one_draw(key: jax.Array) -> tuple[Values, Values]:
-            objective = Objective(key, params, partial(study.model, data), partial(self.guide, data))
+            objective = Objective(key, params, partial(analysis.model, data), partial(self.guide, data))
             moments, samples = {}, {}
             for name in names:
                 if name not in sites:
-                    moments[name] = _of_argument(objective, study.likelihood, name.rpartition(".")[2])
+                    moments[name] = _of_argument(objective, analysis.likelihood, name.rpartition(".")[2])
                 elif sites[name].family == "gamma":
                     logs = jnp.log(jnp.maximum(objective.draws[name], 1e-15))
                     moments[name] = logs, logs**2
