@@ -1,6 +1,6 @@
-"""Run by test_sharding.py in processes that have several CPU devices."""
+"""A program that test_sharding.py runs in processes with several CPU devices, or joined to another."""
 
-import sys
+import argparse
 
 import numpy as np
 import numpyro.distributions as dist
@@ -9,6 +9,7 @@ import probrec as pr
 from probrec.models import CTMP, HPF, LDA, PFEP, WMF
 from probrec.testing import planted
 
+# Each case is a model and the options of its fit.
 CASES = {
     "hpf": (HPF(6), {"dropout": 0.3}),
     "pfep": (PFEP(6), {}),
@@ -20,21 +21,44 @@ CASES = {
 }
 
 
+def training_data():
+    """A fresh copy each time, since data keeps the tiles that a fit makes of it."""
+    train, _ = planted()
+    return train
+
+
 def fit(name, **placement):
     model, options = CASES[name]
-    return pr.fit(model, planted()[0], chains=1, steps=10, **options, **placement)
+    return pr.fit(model, training_data(), chains=1, steps=10, **options, **placement)
 
 
 def summary(result):
-    return [*result.scorer.scores(np.arange(120)).ravel().tolist(), result.elbo[0][-1]]
+    """Every score, and then the last ELBO."""
+    scores = result.scorer.scores(np.arange(training_data().n_users))
+    return np.append(scores, result.elbo[0][-1])
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("output")
+    parser.add_argument("cases", nargs="+", choices=CASES)
+    parser.add_argument("--coordinator")
+    parser.add_argument("--process-id", type=int)
+    arguments = parser.parse_args()
+    if arguments.coordinator:
+        pr.distributed.join(arguments.coordinator, 2, arguments.process_id)
+
+    summaries = {}
+    for name in arguments.cases:
+        result = fit(name, devices="all", stream=name == "streamed")
+        assert (result.observed != training_data().matrix).nnz == 0
+        summaries[name] = summary(result)
+    np.savez(arguments.output, **summaries)
+
+    # Ranking is the same for every model, so the last one stands for all.
+    on_all_devices = result.recommend(devices="all")
+    np.testing.assert_allclose(on_all_devices["score"], result.recommend()["score"], rtol=1e-4)
 
 
 if __name__ == "__main__":
-    output, address, process, *names = sys.argv[1:]
-    if address:
-        pr.distributed.join(address, 2, int(process))
-    fits = {name: fit(name, devices="all", stream=name == "streamed") for name in names}
-    for result in fits.values():
-        assert (result.observed != planted()[0].matrix).nnz == 0
-    np.testing.assert_allclose(result.recommend(devices="all")["score"], result.recommend()["score"], 1e-4)
-    np.savez(output, **{name: summary(result) for name, result in fits.items()})
+    main()

@@ -1,3 +1,5 @@
+"""Fits on several devices, in several processes, and streamed from the host."""
+
 import os
 import socket
 import subprocess
@@ -19,15 +21,22 @@ from probrec.testing import planted
 
 @pytest.fixture
 def start():
+    """A function that starts Python with some arguments. The processes end with the test."""
     started = []
 
     def start(*arguments, devices=1):
-        environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        started.append(
-            subprocess.Popen([sys.executable, *map(str, arguments)], env=environment, text=True, **pipes)
+        environment = os.environ | {
+            "JAX_PLATFORMS": "cpu",
+            "JAX_NUM_CPU_DEVICES": str(devices),
+            # Joined processes have no cache of compilations, and these fits are too small to repay optimising.
+            "XLA_FLAGS": "--xla_backend_optimization_level=0",
+        }
+        command = [sys.executable, *map(str, arguments)]
+        process = subprocess.Popen(
+            command, env=environment, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE
         )
-        return started[-1]
+        started.append(process)
+        return process
 
     yield start
     for process in started:
@@ -40,75 +49,84 @@ def free_address():
         return f"127.0.0.1:{probe.getsockname()[1]}"
 
 
-def assert_like_one_device(process):
-    errors = process.communicate(timeout=200)[1]
+def assert_succeeds(process):
+    _, errors = process.communicate(timeout=200)
     assert process.returncode == 0, errors
-    for name, found in np.load(process.args[2]).items():
-        np.testing.assert_allclose(found, on_devices.summary(on_devices.fit(name)), 2e-3, 2e-4, err_msg=name)
 
 
+def assert_like_one_device(names, outputs):
+    for name in names:
+        expected = on_devices.summary(on_devices.fit(name))
+        for output in outputs:
+            np.testing.assert_allclose(np.load(output)[name], expected, rtol=2e-3, atol=2e-4, err_msg=name)
+
+
+@pytest.mark.slow
 def test_several_devices_agree_with_one(start, tmp_path):
-    """Seven do not divide the users evenly."""
-    assert_like_one_device(
-        start(on_devices.__file__, tmp_path / "0.npz", "", 0, "hpf", "streamed", devices=7)
-    )
+    """Seven devices do not divide the users evenly."""
+    names = ["hpf", "streamed"]
+    output = tmp_path / "summaries.npz"
+    assert_succeeds(start(on_devices.__file__, output, *names, devices=7))
+    assert_like_one_device(names, [output])
 
 
+@pytest.mark.slow
 def test_two_processes_agree_with_one(start, tmp_path):
+    names = ["pfep", "ctmp", "lda", "wmf", "variant"]
     address = free_address()
-    names = [name for name in on_devices.CASES if name not in ("hpf", "streamed")]
-    for process in [
-        start(on_devices.__file__, tmp_path / f"{number}.npz", address, number, *names) for number in range(2)
-    ]:
-        assert_like_one_device(process)
-
-
-def test_when_a_process_dies_the_other_stops_and_the_fit_resumes(start, tmp_path):
-    pr.write(planted()[0].to_frame(), tmp_path / "log.csv")
-    options = [
-        "--set",
-        "factors=6",
-        "--chains",
-        1,
-        "--steps",
-        400,
-        "--checkpoint",
-        tmp_path,
-        "-o",
-        tmp_path / "model",
+    outputs = [tmp_path / "0.npz", tmp_path / "1.npz"]
+    processes = [
+        start(on_devices.__file__, output, *names, "--coordinator", address, "--process-id", process_id)
+        for process_id, output in enumerate(outputs)
     ]
+    for process in processes:
+        assert_succeeds(process)
+    assert_like_one_device(names, outputs)
+
+
+@pytest.mark.slow
+def test_when_a_process_dies_the_other_stops_and_the_fit_resumes(start, tmp_path):
+    log = tmp_path / "log.csv"
+    model = tmp_path / "model"
+    steps = 400
+    pr.write(on_devices.training_data().to_frame(), log)
 
     def launch():
-        joining = ["--coordinator", free_address(), "--processes", 2, "--process-id"]
-        return [
-            start("-m", "probrec", "fit", tmp_path / "log.csv", *options, *joining, number)
-            for number in range(2)
-        ]
+        command = ["-m", "probrec", "fit", log, "-o", model, "--checkpoint", tmp_path]
+        command += ["--set", "factors=6", "--chains", 1, "--steps", steps]
+        command += ["--coordinator", free_address(), "--processes", 2]
+        return [start(*command, "--process-id", process_id) for process_id in range(2)]
 
-    first, second = launch()
-    while not list(tmp_path.glob("*.checkpoint")) and first.poll() is None:
+    def checkpoints():
+        return list(tmp_path.glob("*.checkpoint"))
+
+    survivor, victim = launch()
+    while not checkpoints() and survivor.poll() is None:
         time.sleep(0.005)
-    second.kill()
-    errors = first.communicate(timeout=120)[1]
-    assert (first.returncode, (tmp_path / "model").exists()) == (1, False), errors
+    victim.kill()
+    _, errors = survivor.communicate(timeout=120)
+    assert survivor.returncode == 1, errors
     assert "lost touch" in errors
-    assert [process.wait(120) for process in launch()] == [0, 0]
-    resumed, alone = (
-        pr.load(tmp_path / "model"),
-        pr.fit(HPF(6), pr.read(tmp_path / "log.csv"), chains=1, steps=400),
-    )
-    np.testing.assert_allclose(resumed.elbo[0], alone.elbo[0], rtol=1e-4)
-    assert len(list(tmp_path.glob("*.checkpoint"))) == 1
+    assert not model.exists()
+
+    for process in launch():
+        assert_succeeds(process)
+    alone = pr.fit(HPF(6), pr.read(log), chains=1, steps=steps)
+    np.testing.assert_allclose(pr.load(model).elbo[0], alone.elbo[0], rtol=1e-4)
+    assert len(checkpoints()) == 1
 
 
 def test_streaming_changes_nothing(monkeypatch):
     monkeypatch.setattr(tiles, "_TILES_PER_CPU_BLOCK", 64)
     monkeypatch.setattr(tiles, "_TILES_PER_ACCELERATOR_BLOCK", 64)
-    np.testing.assert_allclose(
-        *(on_devices.summary(on_devices.fit("wmf", stream=x)) for x in (True, False)), 1e-3, 1e-5
-    )
+    streamed = on_devices.summary(on_devices.fit("wmf", stream=True))
+    resident = on_devices.summary(on_devices.fit("wmf", stream=False))
+    np.testing.assert_allclose(streamed, resident, rtol=1e-3, atol=1e-5)
+
+
+def test_a_model_without_tiles_refuses_to_stream():
     with pytest.raises(pr.InputError, match="Several devices and streaming are for"):
-        pr.fit(pr.models.EASE(), planted()[0], stream=True)
+        pr.fit(pr.models.EASE(), on_devices.training_data(), stream=True)
 
 
 def lowered(function, *arguments, **named):
