@@ -1,22 +1,23 @@
-"""Fits on several devices, in several processes, and streamed from the host."""
+"""Fits on several devices, in several processes, streamed from the host, and lowered for accelerators."""
 
+import inspect
 import os
 import socket
 import subprocess
 import sys
 import time
+from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import on_devices
 import pytest
-from probrec.inference.engines import choose_engine, gaussian_engine
 
 import probrec as pr
 from probrec.models import HPF
-from probrec.serving import ranking
+from probrec.serving import device_ranking
 from probrec.sparse import tiles
-from probrec.testing import planted
 
 
 @pytest.fixture
@@ -28,7 +29,7 @@ def start():
         environment = os.environ | {
             "JAX_PLATFORMS": "cpu",
             "JAX_NUM_CPU_DEVICES": str(devices),
-            # Joined processes have no cache of compilations, and these fits are too small to repay optimising.
+            # Joined processes have no cache of compilations, and such small fits do not repay optimising.
             "XLA_FLAGS": "--xla_backend_optimization_level=0",
         }
         command = [sys.executable, *map(str, arguments)]
@@ -129,50 +130,77 @@ def test_a_model_without_tiles_refuses_to_stream():
         pr.fit(pr.models.EASE(), on_devices.training_data(), stream=True)
 
 
-def lowered(function, *arguments, **named):
-    return jax.export.export(function, platforms=["cuda", "tpu"])(*arguments, **named).mlir_module()
+class Exporter:
+    """It stands in for compiled functions. A call is lowered for GPUs and TPUs, and answered with zeros."""
+
+    def __init__(self, monkeypatch):
+        self.monkeypatch = monkeypatch
+        self.modules = []
+        self.is_tracing = False
+
+    def replace_in(self, owner):
+        """Stand in for every compiled function of an object or a module."""
+        for name, value in list(vars(owner).items()):
+            if isinstance(value, jax.stages.Wrapped):
+                self.monkeypatch.setattr(owner, name, partial(self.call, value))
+
+    def call(self, function, *args, **kwargs):
+        if self.is_tracing:
+            return function(*args, **kwargs)
+        self.is_tracing = True
+        exported = jax.export.export(function, platforms=["cuda", "tpu"])(*args, **kwargs)
+        self.is_tracing = False
+        self.modules.append(exported.mlir_module())
+        zeros = [jnp.zeros(result.shape, result.dtype) for result in exported.out_avals]
+        return jax.tree.unflatten(exported.out_tree, zeros)
 
 
-def assert_fit_for_accelerators(text):
-    """No trip to the host, and no product at their lower default precision."""
+def assert_suits_accelerators(text):
+    """The code makes no trip to the host, and has no product at their lower default precision."""
     assert "callback" not in text
     assert all("HIGHEST" in line for line in text.splitlines() if "dot_general " in line)
 
 
-@pytest.mark.parametrize(
-    ("name", "home"),
-    [
-        ("hpf", "hpf._advance"),
-        ("lda", "lda._advance"),
-        ("ctmp", "ctmp._advance"),
-        ("wmf", "als.improve"),
-        ("pfep", "_update"),
-        ("variant", "_advance"),
-    ],
-)
-def test_the_main_steps_lower_for_gpus_and_tpus(name, home, monkeypatch):
-    model, data, texts = on_devices.CASES[name][0], planted()[0], []
-    data = model.prepare(data) if hasattr(model, "prepare") else data
-    method = "svi" if name == "variant" else "cavi"
-    engine = (
-        gaussian_engine(model, data)
-        if name == "wmf"
-        else choose_engine(model.resolve(data), data, method, 0.3)
+def engine_of(name, monkeypatch):
+    """The engine that a fit would run."""
+
+    class Caught(Exception):
+        pass
+
+    def catch(engine, *_):
+        raise Caught(engine)
+
+    monkeypatch.setattr("probrec.models.engines.run_chains", catch)
+    with pytest.raises(Caught) as caught:
+        on_devices.fit(name)
+    return caught.value.args[0]
+
+
+@pytest.mark.parametrize("name", ["hpf", "lda", "ctmp", "wmf", "pfep", "variant"])
+def test_the_main_steps_lower_for_gpus_and_tpus(name, monkeypatch):
+    engine = engine_of(name, monkeypatch)
+    state = engine.init(np.random.default_rng(0))
+    exporter = Exporter(monkeypatch)
+    exporter.replace_in(engine)
+    exporter.replace_in(inspect.getmodule(engine.advance))
+    engine.advance(state, 1)
+    text = "\n".join(exporter.modules)
+    assert "stablehlo.scatter" in text, "the pass over the non-zeros was not caught"
+    assert_suits_accelerators(text)
+
+
+def test_ranking_lowers_for_gpus_and_tpus(shop_fit, monkeypatch):
+    exporter = Exporter(monkeypatch)
+    exporter.replace_in(device_ranking)
+    lists = device_ranking.lists_on_device(
+        shop_fit.scorer,
+        np.arange(16),
+        n=3,
+        hidden=shop_fit.observed,
+        allowed=None,
+        chunk_size=None,
+        mesh=None,
     )
-    module, _, attribute = home.rpartition(".")
-    owner = sys.modules[f"probrec.inference.{module}"] if module else engine
-    step = getattr(owner, attribute)
-
-    def lower(*arguments, **named):
-        texts.append(lowered(step, *arguments, **named))
-        raise StopIteration
-
-    monkeypatch.setattr(owner, attribute, lower)
-    with pytest.raises((StopIteration, RuntimeError)):
-        engine.advance(engine.init(np.random.default_rng(0)), 1)
-    assert_fit_for_accelerators(texts[0])
-
-
-def test_ranking_lowers_for_gpus_and_tpus(shop_fit):
-    users, hidden = np.zeros((2, 8), np.int32), np.zeros((2, 2, 16), np.int32)
-    assert_fit_for_accelerators(lowered(ranking._rank_blocks, shop_fit.scorer, users, hidden, None, 3, None))
+    next(lists)
+    (text,) = exporter.modules
+    assert_suits_accelerators(text)
