@@ -12,8 +12,11 @@ from probrec.errors import InputError
 
 FilePath = str | os.PathLike[str]
 
+_HIDDEN_PREFIX = ".probrec-"
+
 
 def cache_folder() -> Path:
+    """Where downloads, compilations and encodings are kept between runs."""
     from platformdirs import user_cache_dir
 
     return Path(os.environ.get("PROBREC_CACHE") or user_cache_dir("probrec"))
@@ -32,15 +35,16 @@ def locked(path: FilePath) -> Iterator[None]:
     """Wait until no other process or thread is writing this file. The lock dies with its process."""
     from filelock import FileLock
 
-    marker = _beside(path, "lock")
+    marker = _hidden_beside(path, "lock")
     lock = FileLock(marker, is_singleton=True)
-    with _naming(path):
+    with _errors_naming(path):
         lock.acquire()
     try:
         yield
     finally:
-        if lock.lock_counter == 1:
-            with suppress(OSError):  # whoever waits on the deleted file notices, and makes another
+        is_outermost = lock.lock_counter == 1
+        if is_outermost:
+            with suppress(OSError):  # Whoever waits on the deleted file notices, and makes another.
                 marker.unlink()
         lock.release()
 
@@ -50,13 +54,13 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
     """Open a file that takes the place of `path` once the block ends without an error."""
     check_destination(path)
     path = Path(path)
-    if path.exists() and not path.is_file():  # a pipe or a device must not be renamed over
-        with _naming(path), path.open("wb") as stream:
+    if path.exists() and not path.is_file():  # A pipe or a device must not be renamed over.
+        with _errors_naming(path), path.open("wb") as stream:
             yield stream
         return
-    draft = _beside(path, "part")
-    with locked(path), _naming(path):
-        draft.unlink(missing_ok=True)  # a killed run may have left it
+    draft = _hidden_beside(path, "part")
+    with locked(path), _errors_naming(path):
+        draft.unlink(missing_ok=True)  # A killed run may have left one.
         try:
             with draft.open("xb") as stream:
                 if path.exists():
@@ -69,18 +73,20 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
             draft.unlink(missing_ok=True)
 
 
-def _beside(path: FilePath, kind: str) -> Path:
+def _hidden_beside(path: FilePath, kind: str) -> Path:
     """A hidden file that belongs to `path`, with a short name however long that one is."""
     target = Path(path).resolve()
-    return target.with_name(f".probrec-{zlib.crc32(os.fsencode(target.name)):08x}.{kind}")
+    name_hash = zlib.crc32(os.fsencode(target.name))
+    return target.with_name(f"{_HIDDEN_PREFIX}{name_hash:08x}.{kind}")
 
 
 @contextmanager
-def _naming(path: FilePath) -> Iterator[None]:
-    """A full disk names no file, and a folder that cannot be written names our hidden one."""
+def _errors_naming(path: FilePath) -> Iterator[None]:
+    """Make errors name `path`. A full disk names no file, and a read-only folder names our hidden one."""
     try:
         yield
     except OSError as error:
-        if error.errno and (error.filename is None or ".probrec-" in str(error.filename)):
+        lacks_the_name = error.filename is None or _HIDDEN_PREFIX in str(error.filename)
+        if error.errno and lacks_the_name:
             raise OSError(error.errno, error.strerror, os.fspath(path)) from None
         raise

@@ -27,19 +27,28 @@ class _Controller(NamedTuple):
 
 
 _V1 = _Controller(
-    "memory", "memory.limit_in_bytes", "memory.usage_in_bytes", ("total_active_file", "total_inactive_file")
+    folder="memory",
+    limit="memory.limit_in_bytes",
+    usage="memory.usage_in_bytes",
+    page_cache=("total_active_file", "total_inactive_file"),
 )
-_V2 = _Controller("", "memory.max", "memory.current", ("active_file", "inactive_file"))
+_V2 = _Controller(
+    folder="",
+    limit="memory.max",
+    usage="memory.current",
+    page_cache=("active_file", "inactive_file"),
+)
 
 
 def check_memory(size: float, what: str, instead: str) -> None:
+    """Refuse `what` if it needs more bytes than are free. `instead` says what the user can do."""
     on_machine = psutil.virtual_memory().available
     in_container = min(_room_in_cgroups(), default=math.inf)
     free = min(on_machine, in_container)
     if size > free:
         where = " under this container's memory limit" if in_container < on_machine else ""
         raise InputError(
-            f"{what} needs about {_written(size)}, and {_written(free)} are free{where}. {instead}"
+            f"{what} needs about {_format_size(size)}, and {_format_size(free)} are free{where}. {instead}"
         )
 
 
@@ -63,8 +72,10 @@ def refusing_out_of_memory(what: str, instead: str = "") -> Iterator[None]:
         raise InputError(f"{what} ran out of memory{figure}. {instead}".rstrip()) from None
 
 
-def _written(size: float) -> str:
-    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.0f} MB"
+def _format_size(size: float) -> str:
+    if size >= 1e9:
+        return f"{size / 1e9:,.1f} GB"
+    return f"{size / 1e6:,.0f} MB"
 
 
 def _room_in_cgroups() -> Iterator[float]:
@@ -77,7 +88,7 @@ def _room_in_cgroups() -> Iterator[float]:
         _, controllers, path = membership.split(":", 2)
         if controllers and "memory" not in controllers.split(","):
             continue
-        controller = _V1 if controllers else _V2
+        controller = _V1 if controllers else _V2  # Version 2 lists no controllers.
         group = PurePosixPath(path.lstrip("/"))
         # A container often sees its own group as the root, whatever the path says.
         for level in (group, *group.parents):
@@ -106,5 +117,9 @@ def _page_cache(group: Path, controller: _Controller) -> int:
         lines = (group / "memory.stat").read_text().splitlines()
     except OSError:
         return 0
-    pairs = (line.partition(" ") for line in lines)
-    return sum(int(size) for key, _, size in pairs if key in controller.page_cache)
+    total = 0
+    for line in lines:
+        key, _, size = line.partition(" ")
+        if key in controller.page_cache:
+            total += int(size)
+    return total

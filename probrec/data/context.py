@@ -1,55 +1,71 @@
 """The context of a row: one condition in each dimension, which together make a situation."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 import pandas as pd
 
-from probrec.data.columns import Column, Columns, Maybe, listed, numbered
+from probrec.data.columns import Column
 from probrec.data.ids import BLANKS, composed
 from probrec.data.times import Times
 from probrec.errors import InputError, check_choice
 
-if TYPE_CHECKING:
-    from probrec.data.io.tables import Table
-
 UNKNOWN = "unknown"
-MOST_SITUATIONS = 10_000
+MAX_SITUATIONS = 10_000
 _BLANKS = [blank.casefold() for blank in BLANKS]
-_FROM_TIME: dict[str, Callable[[pd.DatetimeIndex], Any]] = {
-    "time:daytime": lambda t: np.array(["night", "morning", "afternoon", "evening"])[t.hour // 6],
-    "time:weekend": lambda t: np.where(t.day_of_week >= 5, "weekend", "weekday"),
-    "time:day": lambda t: t.day_name(),
-    "time:month": lambda t: t.month_name(),
-    "time:quarter": lambda t: t.quarter,
+_RESERVED_NAMES = {"user", "item", "value"}
+_DAYTIMES = np.array(["night", "morning", "afternoon", "evening"])  # six hours each
+_SATURDAY = 5
+_PARTS_OF_TIME: dict[str, Callable[[pd.DatetimeIndex], npt.ArrayLike]] = {
+    "time:daytime": lambda times: _DAYTIMES[times.hour // 6],
+    "time:weekend": lambda times: np.where(times.day_of_week >= _SATURDAY, "weekend", "weekday"),
+    "time:day": lambda times: times.day_name(),
+    "time:month": lambda times: times.month_name(),
+    "time:quarter": lambda times: times.quarter,
 }
 
 
-def conditions(cells: Any) -> pd.Categorical:
-    """In lower case, with a blank as "unknown", and 1.0 as 1."""
+class Situations(NamedTuple):
+    of_row: np.ndarray  # each row's situation, numbered in order of first appearance
+    conditions: list[list[str]]  # situations × dimensions
+
+
+def conditions(cells: Iterable[object] | npt.ArrayLike) -> pd.Categorical:
+    """Cells as conditions: in lower case, with a blank as "unknown", and 1.0 as 1."""
     codes, distinct = pd.factorize(pd.Series(cells))
-    text = pd.Series(composed(pd.Index([*map(str, distinct), ""]))).str.strip().str.casefold()
+    spellings = pd.Index([*map(str, distinct), ""])  # The last is for the missing cells, whose code is −1.
+    text = pd.Series(composed(spellings)).str.strip().str.casefold()
     text = text.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
-    return pd.Categorical(text.mask(text.isin(_BLANKS), UNKNOWN)).take(codes % len(text))
+    text = text.mask(text.isin(_BLANKS), UNKNOWN)
+    return pd.Categorical(text).take(codes % len(text))
 
 
-def context_roles(columns: Columns) -> dict[str, Column]:
-    for name in filter(is_derived, listed(columns)):
-        check_choice("part of the time", name, _FROM_TIME)
-    return numbered("context", [Maybe(name) if is_derived(name) else name for name in listed(columns)])
+def is_derived(column: Column) -> bool:
+    """Whether this names a part of the time, such as "time:weekend"."""
+    return isinstance(column, str) and column.startswith("time:")
 
 
-def from_times(times: Times | None, names: Sequence[str]) -> dict[str, Any]:
-    """By each row's own clock."""
+def check_part_of_time(name: Column) -> None:
+    check_choice("part of the time", name, _PARTS_OF_TIME)
+
+
+def from_times(times: Times | None, names: Sequence[str]) -> dict[str, pd.Categorical]:
+    """Each row's condition in these parts of the time, by the row's own clock."""
     for name in names:
-        check_choice("part of the time", name, _FROM_TIME)
-    codes, hours = pd.factorize(every_time(times).own_clock().dt.floor("h"))
-    return {name: conditions(_FROM_TIME[name](hours)).take(codes) for name in names}
+        check_part_of_time(name)
+    clock = every_time(times).own_clock()
+    codes, hours = pd.factorize(clock.dt.floor("h"))  # No part changes within an hour.
+    derived = {}
+    for name in names:
+        by_hour = _PARTS_OF_TIME[name](hours)
+        derived[name] = conditions(by_hour).take(codes)
+    return derived
 
 
 def every_time(times: Times | None) -> Times:
-    """For work that needs each row's time."""
+    """The times, parsed. It is an error if any row lacks one."""
     if times is None:
         raise InputError("These rows have no times. Name the column with time= (--time).")
     times = times.read()
@@ -58,45 +74,30 @@ def every_time(times: Times | None) -> Times:
     return times
 
 
-def read_context(table: "Table", columns: Columns, times: Times | None) -> pd.DataFrame | None:
-    """From a table that was loaded with `context_roles`. None if all were `Maybe`, and none is there."""
-    rows, found, absent = table.frame, {}, []
-    for role, column in context_roles(columns).items():
-        if role in rows:
-            found[str(column if isinstance(column, Maybe) else table.names[role])] = conditions(rows[role])
-        elif is_derived(column) and (times is not None or not isinstance(listed(columns)[0], Maybe)):
-            found |= from_times(times, [str(column)])
-        else:
-            absent.append(column)
-    if found and absent:
+def check_context(context: pd.DataFrame) -> None:
+    reserved = _RESERVED_NAMES & set(context)
+    if reserved:
+        raise InputError(f"A context column cannot be called {reserved.pop()!r}.")
+    n_situations = len(situations(context).conditions)
+    if n_situations > MAX_SITUATIONS:
         raise InputError(
-            f"The context column {absent[0]!r} is missing, though {next(iter(found))!r} is there."
-        )
-    return checked(pd.DataFrame(found)) if found else None
-
-
-def checked(context: pd.DataFrame) -> pd.DataFrame:
-    if taken := {"user", "item", "value"} & set(context):
-        raise InputError(f"A context column cannot be called {taken.pop()!r}.")
-    if (count := len(situations(context)[1])) > MOST_SITUATIONS:
-        raise InputError(
-            f"The context has {count:,} situations, and the limit is {MOST_SITUATIONS:,}. Its column "
+            f"The context has {n_situations:,} situations, and the limit is {MAX_SITUATIONS:,}. Its column "
             f"{context.nunique().idxmax()!r} has the most values: group them, or leave it out."
         )
-    return context
 
 
-def situations(context: pd.DataFrame) -> tuple[np.ndarray, list[list[str]]]:
-    """Each row's situation, and each situation's conditions."""
-    codes = context.groupby(list(context), observed=True, sort=False).ngroup().to_numpy(np.int32)
-    return codes, context[~pd.Index(codes).duplicated()].to_numpy().tolist()
+def situations(context: pd.DataFrame) -> Situations:
+    groups = context.groupby(list(context), observed=True, sort=False)
+    of_row = groups.ngroup().to_numpy(np.int32)
+    is_first = ~pd.Index(of_row).duplicated()
+    return Situations(of_row, context[is_first].to_numpy().tolist())
 
 
 def rows_by_situation(context: pd.DataFrame) -> list[tuple[dict[str, str], np.ndarray]]:
-    codes, distinct = situations(context)
-    groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
-    return [(dict(zip(context, one, strict=True)), rows) for one, rows in zip(distinct, groups, strict=False)]
-
-
-def is_derived(column: Column) -> bool:
-    return isinstance(column, str) and column.startswith("time:")
+    """For each situation, its condition by dimension, and its rows."""
+    found = situations(context)
+    sorted_rows = np.argsort(found.of_row, kind="stable")
+    ends = np.cumsum(np.bincount(found.of_row))
+    groups = np.split(sorted_rows, ends)[:-1]
+    named = [dict(zip(context.columns, situation, strict=True)) for situation in found.conditions]
+    return list(zip(named, groups, strict=True))

@@ -9,7 +9,9 @@ from probrec.data.columns import Column
 class ReadOptions:
     """The options of `read`, with the names of the columns that it found, and what it decided."""
 
-    is_table: bool = False  # and not a matrix
+    is_table: bool = False  # False for a matrix
+
+    # The log's columns
     user: Column | None = None
     item: Column | None = None
     value: Column | None = None
@@ -17,6 +19,8 @@ class ReadOptions:
     has_values: bool = False
     context: list[Column] | None = None
     text: list[Column] | None = None  # of the log itself
+
+    # How its cells are read
     feedback: str = "counts"
     like_threshold: float | None = None  # only if it was given
     is_binary: bool = False
@@ -25,6 +29,8 @@ class ReadOptions:
     decimal: str | None = None
     time_format: str | None = None
     time_spelling: str | None = None
+
+    # The tables of items and of users
     has_item_table: bool = False
     item_key: Column | None = None
     item_text: list[Column] | None = None

@@ -10,7 +10,7 @@ from probrec.data.context import every_time
 from probrec.data.interactions import Interactions
 from probrec.errors import InputError, check_choice, check_count, check_positive, check_share, note_unused
 
-Split = tuple[Interactions, Interactions]
+Split = tuple[Interactions, Interactions]  # train, test
 
 
 def split(
@@ -35,18 +35,13 @@ def split(
     check_positive("test_size", test_size)
     check_share("test_size", test_size)
     check_count("seed", seed, least=0)
-    if time_format is not None and not (by == "time" and data.timing and data.timing.is_unread):
+    reads_times = by == "time" and data.timing is not None and data.timing.is_unread
+    if time_format is not None and not reads_times:
         note_unused("time_format= is unused: this split has no times left to read.")
     if by == "time":
         return _by_time(data.with_times_read(time_format), test_size)
-    if by == "item":
-        return _parts(data, (np.random.default_rng(seed).random(data.n_items) < test_size)[data.item_index])
-    draws = np.random.default_rng(seed).random(len(data))
-    if by == "pair":
-        draws = draws[pd.factorize(data.pair_keys())[0]]
-    return _parts(
-        data, _share_of_each(data.user_index, draws, test_size) if by == "user" else draws >= 1 - test_size
-    )
+    in_test = _draw_test_rows(data, by, test_size, np.random.default_rng(seed))
+    return _parts(data, in_test)
 
 
 def usual_split(data: Interactions) -> str:
@@ -64,10 +59,17 @@ def kfold(data: Interactions, folds: int = 5, *, by: str | None = None, seed: in
     check_choice("way to make folds", by, ("random", "pair"))
     check_count("folds", folds, least=2)
     check_count("seed", seed, least=0)
-    units = pd.factorize(data.pair_keys())[0] if by == "pair" else np.arange(len(data))
-    if folds > (count := units.max(initial=-1) + 1):
-        raise InputError(f"Cannot make {folds} folds of {count} {'pairs' if by == 'pair' else 'rows'}.")
-    fold_of_row = (np.random.default_rng(seed).permutation(count) % folds)[units]
+    if by == "pair":
+        units = "pairs"
+        unit_of_row, _ = pd.factorize(data.pair_keys())
+    else:
+        units = "rows"
+        unit_of_row = np.arange(len(data))
+    n_units = unit_of_row.max(initial=-1) + 1
+    if folds > n_units:
+        raise InputError(f"Cannot make {folds} folds of {n_units} {units}.")
+    fold_of_unit = np.random.default_rng(seed).permutation(n_units) % folds
+    fold_of_row = fold_of_unit[unit_of_row]
     return (_parts(data, fold_of_row == fold) for fold in range(folds))
 
 
@@ -86,59 +88,94 @@ def given_n(
         train_users: So many others train with all their rows, and the remaining users are left out of both
             parts. By default all the others.
     """
-    for name, count in (("given", given), ("test_users", test_users), ("train_users", train_users)):
-        check_count(name, 1 if count is None and name != "given" else count)
+    check_count("given", given)
+    if test_users is not None:
+        check_count("test_users", test_users)
+    if train_users is not None:
+        check_count("train_users", train_users)
     check_count("seed", seed, least=0)
-    rng, (pair_of_row, pairs) = np.random.default_rng(seed), pd.factorize(data.pair_keys())
-    owners = pairs // data.n_items
-    sizes = np.bincount(owners, minlength=data.n_users)
-    order = rng.permutation(np.flatnonzero(sizes))
-    test_users = test_users or max(1, len(order) // 5)
-    tested = order[sizes[order] > given][:test_users]
-    others = order[~np.isin(order, tested)]
+    rng = np.random.default_rng(seed)
+    pair_of_row, pair_keys = pd.factorize(data.pair_keys())
+    user_of_pair = pair_keys // data.n_items
+    items_per_user = np.bincount(user_of_pair, minlength=data.n_users)
+
+    users = rng.permutation(np.flatnonzero(items_per_user))
+    eligible = users[items_per_user[users] > given]
+    test_users = test_users or max(1, len(users) // 5)
+    tested = eligible[:test_users]
+    others = users[~np.isin(users, tested)]
     if len(tested) < test_users or len(others) < (train_users or 0):
         raise InputError(
             f"Cannot draw {test_users:,} test users with more than {given} items, and {train_users or 0:,} "
-            f"more to train on: there are {np.count_nonzero(sizes > given):,} such, of {len(order):,}."
+            f"more to train on: there are {len(eligible):,} such, of {len(users):,}."
         )
-    is_tested = np.isin(data.user_index, tested)
-    in_test = is_tested & (_ranks(owners, rng.random(len(pairs))) >= given)[pair_of_row]
-    in_train = (is_tested & ~in_test) | np.isin(data.user_index, others[:train_users])
-    return data.select(in_train), data.select(in_test)
+
+    pair_ranks = _ranks_within_user(user_of_pair, rng.random(len(pair_keys)))
+    is_revealed = pair_ranks[pair_of_row] < given
+    of_test_user = np.isin(data.user_index, tested)
+    of_train_user = np.isin(data.user_index, others[:train_users])
+    train = data.select(of_train_user | (of_test_user & is_revealed))
+    test = data.select(of_test_user & ~is_revealed)
+    return train, test
 
 
 def _parts(data: Interactions, in_test: np.ndarray) -> Split:
     return data.select(~in_test), data.select(in_test)
 
 
-def _share_of_each(user_index: np.ndarray, draws: np.ndarray, share: float) -> np.ndarray:
-    sizes = np.bincount(user_index)
-    return _ranks(user_index, draws) < np.minimum(np.floor(share * sizes + 0.5), sizes - 1)[user_index]
+def _draw_test_rows(data: Interactions, by: str, test_size: float, rng: np.random.Generator) -> np.ndarray:
+    """A mask of the test rows."""
+    if by == "item":
+        is_test_item = rng.random(data.n_items) < test_size
+        return is_test_item[data.item_index]
+    draws = rng.random(len(data))
+    if by == "user":
+        rows_per_user = np.bincount(data.user_index)
+        rounded_share = np.floor(test_size * rows_per_user + 0.5)
+        tests_per_user = np.minimum(rounded_share, rows_per_user - 1)
+        return _ranks_within_user(data.user_index, draws) < tests_per_user[data.user_index]
+    if by == "pair":
+        pair_of_row, _ = pd.factorize(data.pair_keys())
+        draws = draws[pair_of_row]
+    return draws >= 1 - test_size
 
 
-def _ranks(user_index: np.ndarray, draws: np.ndarray) -> np.ndarray:
-    """Of each draw among its user's."""
-    sizes = np.bincount(user_index)
+def _ranks_within_user(user_index: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """The rank of each draw among those of its user, from 0."""
     order = np.lexsort((draws, user_index))
-    rank = np.empty(len(order), np.int64)
-    rank[order] = np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    return rank
+    sizes = np.bincount(user_index)
+    starts = np.cumsum(sizes) - sizes
+    ranks = np.empty(len(order), np.int64)
+    ranks[order] = np.arange(len(order)) - np.repeat(starts, sizes)
+    return ranks
 
 
-def _by_time(data: Interactions, share: float) -> Split:
+def _by_time(data: Interactions, test_size: float) -> Split:
     """The training part is the log as it stood at the cut, so a later return takes nothing from it."""
     times = every_time(data.timing).cells
-    sizes = times.value_counts(sort=False).sort_index()
-    if len(sizes) < 2:
-        raise InputError("Cannot split by time: all rows have the same time.")
-    later = len(times) - sizes.cumsum().iloc[:-1]
-    last = (later - share * len(times)).abs().idxmin()
-    train, test = _parts(data, (times > last).to_numpy())
+    cut = _last_training_time(times, test_size)
+    train, test = _parts(data, (times > cut).to_numpy())
     if data.source is None:
         return train, test
-    is_later = (every_time(data.source.timing).cells > last).to_numpy()
-    rows = Interactions.from_log(data.source.select(~is_later), data.reading, (data.users, data.items))
-    side = {
-        name: getattr(data, name) for name in ("titles", "features", "attributes", "like_threshold", "text")
-    }
-    return replace(rows, **side), replace(test, source=data.source.select(is_later))
+
+    is_later = (every_time(data.source.timing).cells > cut).to_numpy()
+    train = Interactions.from_log(data.source.select(~is_later), data.reading, (data.users, data.items))
+    train = replace(
+        train,
+        titles=data.titles,
+        features=data.features,
+        attributes=data.attributes,
+        like_threshold=data.like_threshold,
+        text=data.text,
+    )
+    test = replace(test, source=data.source.select(is_later))
+    return train, test
+
+
+def _last_training_time(times: pd.Series, test_size: float) -> pd.Timestamp | float:
+    """The instant after which the share of the rows is nearest to `test_size`."""
+    rows_per_instant = times.value_counts(sort=False).sort_index()
+    if len(rows_per_instant) < 2:
+        raise InputError("Cannot split by time: all rows have the same time.")
+    rows_after = len(times) - rows_per_instant.cumsum().iloc[:-1]
+    return (rows_after - test_size * len(times)).abs().idxmin()

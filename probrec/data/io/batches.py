@@ -6,19 +6,20 @@ import numpy as np
 import pandas as pd
 
 from probrec.data.columns import NO_COLUMN, Choice, Column, Wanted, column_of, numbered, plain
-from probrec.data.context import context_roles, read_context
 from probrec.data.feedback import FEEDBACK, LARGEST_VALUE, decide_feedback, feedback_of_name
 from probrec.data.interactions import Interactions
+from probrec.data.io.context_columns import context_roles, read_context
 from probrec.data.io.loading import load_table
 from probrec.data.io.sources import TableSource
 from probrec.data.io.tables import Table
 from probrec.data.io.time_columns import read_time_column, separate_date_column, with_dates_joined
-from probrec.data.io.titles import commonest_titles, merged_titles
+from probrec.data.io.titles import commonest_titles
 from probrec.data.io.values import read_values
 from probrec.data.log import Log
 from probrec.data.notes import tally
 from probrec.data.options import ReadOptions
 from probrec.data.times import Times
+from probrec.data.titles import merged_titles
 from probrec.data.vocabulary import Vocabulary
 from probrec.errors import InputError, check_choice, check_number
 

@@ -9,8 +9,9 @@ from probrec.data.columns import REST, Choice, Column, Columns, Key, Recalled, W
 from probrec.data.io.loading import load_table
 from probrec.data.io.sources import ItemSource, TableSource
 from probrec.data.io.tables import Table
-from probrec.data.io.titles import bags_as_text, merged_titles, read_titles  # noqa: F401
+from probrec.data.io.titles import read_titles
 from probrec.data.options import ReadOptions
+from probrec.data.titles import merged_titles  # noqa: F401
 from probrec.data.vocabulary import Vocabulary
 from probrec.errors import InputError
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from probrec.data import ids
+from probrec.data import categoricals, ids
 from probrec.data.columns import ID_ROLES, Column, Wanted
 from probrec.data.io.charsets import as_utf8
 from probrec.data.io.layout import NO_SEPARATOR, Layout, find_layout
@@ -65,7 +65,7 @@ def _to_pandas(table: pa.Table) -> pd.DataFrame:
 
     def convert(role: str) -> pd.Series | pd.Categorical:
         if role in (*ID_ROLES, "value"):
-            return ids.distinct(table[role])
+            return categoricals.distinct(table[role])
         return table[role].to_pandas()
 
     roles = table.column_names

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from probrec.data import ids
+from probrec.data import categoricals, ids
 from probrec.data.columns import ID_ROLES, Column, Wanted
 from probrec.data.feedback import feedback_of_name
 from probrec.data.io.tables import Table, id_roles
@@ -52,7 +52,7 @@ def without_repeated_headers(
         is_header = np.logical_and.reduce([frame[role].isin(header) for role in roles])
         _check_header_order(frame[is_header], header, positions)
     kept = frame[~is_header]
-    return kept.assign(**{role: ids.in_order(kept[role]) for role in roles})
+    return kept.assign(**{role: categoricals.in_order(kept[role]) for role in roles})
 
 
 def _check_header_order(
@@ -103,7 +103,8 @@ def _check_alike(parts: Mapping[str, Part]) -> None:
 def _join_column(role: str, frames: list[pd.DataFrame]) -> pd.Categorical | pd.Series:
     pieces = [frame[role] for frame in frames]
     if all(piece.dtype == "category" and piece.cat.categories.dtype == "str" for piece in pieces):
-        return ids.joined([piece.array for piece in pieces])
+        return categoricals.joined([piece.array for piece in pieces])
     if role in ID_ROLES and not all(piece.dtype.kind == "i" for piece in pieces):
-        return ids.joined([ids.as_text(piece) for piece in pieces])  # 7 in one file is "7" in another
+        # 7 in one file is "7" in another.
+        return categoricals.joined([ids.as_text(piece) for piece in pieces])
     return pd.concat(pieces, ignore_index=True)

@@ -9,8 +9,9 @@ import pandas as pd
 import scipy.sparse as sp
 
 from probrec.data.columns import NO_COLUMN, Choice, Column, Columns, Key, Recalled, is_usual_id_name, listed
-from probrec.data.context import context_roles, is_derived, read_context
+from probrec.data.context import is_derived
 from probrec.data.io.batches import Batch, read_batch
+from probrec.data.io.context_columns import context_roles, read_context
 from probrec.data.io.loading import load_table
 from probrec.data.io.reading import read
 from probrec.data.io.sources import LogSource, TableSource, is_table  # noqa: F401

@@ -6,7 +6,7 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
-from probrec.data import ids
+from probrec.data import categoricals, ids
 from probrec.data.columns import ID_ROLES, Column, option_of
 from probrec.data.notes import name_some
 from probrec.errors import InputError
@@ -74,7 +74,7 @@ class Table:
             return self
         kept = self.frame[~is_dropped]
         categorical = [role for role in id_roles(kept) if kept[role].dtype == "category"]
-        kept = kept.assign(**{role: ids.in_order(kept[role]) for role in categorical})
+        kept = kept.assign(**{role: categoricals.in_order(kept[role]) for role in categorical})
         return replace(self, frame=kept).with_note(f"{is_dropped.sum():,} {what}", is_loss)
 
     def without_column(self, role: str) -> "Table":
