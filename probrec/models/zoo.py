@@ -5,8 +5,9 @@ from probrec.models.gaussian.bpr import BPR
 from probrec.models.gaussian.mf import MF, Bias
 from probrec.models.gaussian.wmf import WMF
 from probrec.models.neighbours.cotraining import CoTrain, CoTrainHybrid
+from probrec.models.neighbours.ease import EASE
 from probrec.models.neighbours.graph import GraphItem, GraphUser, GraphWalk
-from probrec.models.neighbours.knn import EASE, ItemKNN, UserKNN
+from probrec.models.neighbours.knn import ItemKNN, UserKNN
 from probrec.models.neighbours.popular import Popular
 from probrec.models.neural.autoencoder import TextAutoencoder
 from probrec.models.neural.convmf import ConvMF

@@ -1,74 +1,80 @@
-"""The models that are computed in one go: popularity, EASE and the nearest neighbours."""
+"""EASE in closed form, by inverting the Gram matrix of the smaller side.
 
-from typing import Any
+With X the users × items matrix of 0s and 1s, and P = (XᵀX + λ)⁻¹, the scores are X − X P / diag P.
+"""
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import lapack
 
-from probrec.data.interactions import Interactions
 from probrec.errors import InputError, NumericalError
 from probrec.memory import check_memory
-from probrec.models import EASE, ItemKNN, Popular, UserKNN
-from probrec.models.neighbours.knn_engine import knn_scorer
-from probrec.serving.host_scorers import ProductScorer
-from probrec.serving.scorers import FactorScorer
+from probrec.serving.scorers import ProductScorer
 from probrec.sparse.blocks import row_blocks
-from probrec.sparse.csr import as_ones
 
-MOST_EASE_ROWS = 50_000
-
-
-def direct_scorer(model: Any, data: Interactions) -> Any:
-    used = as_ones(data.matrix)
-    if isinstance(model, Popular):
-        shares = used.sum(axis=0)[:, None] / np.float32(used.shape[0])
-        return FactorScorer(np.ones((used.shape[0], 1), np.float32), shares)
-    return _ease(used, model.regularization) if isinstance(model, EASE) else knn_scorer(model, data)
+MAX_SMALLER_SIDE = 50_000
+_BYTES_PER_ENTRY = 8  # of the inverse: a float32, and its copy while the model is saved
 
 
-def rough_seconds(model: Any, values: sp.csr_array) -> float:
-    """For those whose time grows faster than the data, on a core or two."""
-    if isinstance(model, EASE):
-        return min(values.shape) ** 3 / 5e10
-    if isinstance(model, ItemKNN | UserKNN):
-        shared = np.bincount(values.indices) if isinstance(model, UserKNN) else np.diff(values.indptr)
-        return float(np.square(shared, dtype=float).sum() / 1e8)
-    return 0.0
+def ease_scorer(used: sp.csr_array, regularization: float) -> ProductScorer:
+    n_users, n_items = used.shape
+    _check_size(n_users, n_items)
+    if n_items <= n_users:
+        return _primal(used, regularization)
+    return _dual(used, regularization)
 
 
-def _ease(used: sp.csr_array, ridge: Any) -> ProductScorer:
-    """With P = (XᵀX + λ)⁻¹, the scores are X − X P / diag P. With fewer users, X P = (XXᵀ + λ)⁻¹ X."""
-    size, by_item = min(used.shape), used.T.tocsr()
-    what, instead = f"ease on {used.shape[0]:,} users and {used.shape[1]:,} items", "Use wmf or item-knn."
-    check_memory(8 * size**2, what, instead)  # saving takes a copy
-    if size > MOST_EASE_ROWS:
-        raise InputError(f"{what} is past its limit of {MOST_EASE_ROWS:,} on the smaller side. {instead}")
-    if used.shape[1] == size:
-        weights = _ridge_inverse(by_item, used, ridge)
-        weights /= -weights.diagonal().copy()
-        np.fill_diagonal(weights, 0)
-        return ProductScorer(used, weights)
-    inverse = _ridge_inverse(used, by_item, ridge)
-    blocks = (by_item[block] for block in row_blocks(np.arange(used.shape[1]), size))
-    diagonal = (
-        1 - np.concatenate([rows.multiply(rows @ inverse).sum(axis=1) for rows in blocks])
-    ) / np.float32(ridge)
-    return ProductScorer(inverse, used.multiply(-1 / diagonal).tocsr(), used)
+def _check_size(n_users: int, n_items: int) -> None:
+    smaller_side = min(n_users, n_items)
+    what = f"ease on {n_users:,} users and {n_items:,} items"
+    advice = "Use wmf or item-knn."
+    check_memory(_BYTES_PER_ENTRY * smaller_side**2, what, advice)
+    if smaller_side > MAX_SMALLER_SIDE:
+        raise InputError(f"{what} is past its limit of {MAX_SMALLER_SIDE:,} on the smaller side. {advice}")
 
 
-def _ridge_inverse(rows: sp.csr_array, transposed: sp.csr_array, ridge: float) -> np.ndarray:
-    """(rows rowsᵀ + ridge)⁻¹, in the memory of one such matrix."""
+def _primal(used: sp.csr_array, regularization: float) -> ProductScorer:
+    """The scores as X B, where B = I − P / diag P is items × items."""
+    weights = _inverse_gram(used.T.tocsr(), used, regularization)
+    weights /= -weights.diagonal().copy()
+    np.fill_diagonal(weights, 0)
+    return ProductScorer(used, weights)
+
+
+def _dual(used: sp.csr_array, regularization: float) -> ProductScorer:
+    """The scores as X − K X / diag P, where K = (XXᵀ + λ)⁻¹ is users × users, since X P = K X."""
+    n_users, n_items = used.shape
+    by_item = used.T.tocsr()
+    inverse = _inverse_gram(used, by_item, regularization)
+
+    # By Woodbury's identity, P = (I − Xᵀ K X) / λ.
+    leverages = []
+    for block in row_blocks(np.arange(n_items), n_users):
+        items = by_item[block]
+        leverages.append(items.multiply(items @ inverse).sum(axis=1))
+    diagonal = (1 - np.concatenate(leverages)) / np.float32(regularization)
+    return ProductScorer(inverse, used.multiply(-1 / diagonal).tocsr(), added=used)
+
+
+def _inverse_gram(rows: sp.csr_array, transposed: sp.csr_array, regularization: float) -> np.ndarray:
+    """(rows rowsᵀ + regularization)⁻¹, in the memory of one such matrix."""
     size = rows.shape[0]
-    matrix, blocks = np.empty((size, size), np.float32), row_blocks(np.arange(size), size)
+    blocks = row_blocks(np.arange(size), size)
+    gram = np.empty((size, size), np.float32)
     for block in blocks:
-        matrix[block] = (rows[block] @ transposed).toarray()
-    matrix[np.diag_indices(size)] += ridge
-    root, failed = lapack.spotrf(matrix.T, overwrite_a=True)
+        gram[block] = (rows[block] @ transposed).toarray()
+    gram[np.diag_indices(size)] += regularization
+
+    # LAPACK works in place only on columns that are contiguous, as those of the transpose are.
+    cholesky, failed = lapack.spotrf(gram.T, overwrite_a=True)
     if failed:
-        raise NumericalError(f"A regularization of {ridge:g} is too small for float32. Raise it.")
-    lower = lapack.spotri(root, overwrite_c=True)[0].T
+        raise NumericalError(f"A regularization of {regularization:g} is too small for float32. Raise it.")
+    upper, _ = lapack.spotri(cholesky, overwrite_c=True)
+
+    # LAPACK fills one triangle, which is mirrored a block at a time.
+    inverse = upper.T
     for block in blocks:
-        start, stop = block[0], block[-1] + 1
-        lower[start:stop, start:] += np.tril(lower[start:, start:stop], -1).T
-    return lower
+        start = block[0]
+        stop = block[-1] + 1
+        inverse[start:stop, start:] += np.tril(inverse[start:, start:stop], -1).T
+    return inverse

@@ -1,50 +1,108 @@
-"""Models that score by other items or other users. They have no generative story, and need no iteration."""
+"""The k nearest neighbours, among items or among users."""
 
-from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from dataclasses import dataclass
+from typing import ClassVar
 
-from probrec.errors import check_choice, check_count, check_non_negative, check_positive
-from probrec.models.base import Model
-from probrec.models.factors import Data, typical_length
+import numpy as np
+import scipy.sparse as sp
+
+from probrec.data.interactions import Interactions
+from probrec.errors import InputError, check_choice, check_count, check_non_negative
+from probrec.inference.options import FitOptions
+from probrec.models.base import SearchSpace, Trained
+from probrec.models.neighbours.base import DirectModel
+from probrec.models.neighbours.knn_engine import Neighbourhood, label_profiles, neighbour_weights
+from probrec.models.neighbours.results import item_knn_result
+from probrec.models.neighbours.scorers import NeighbourScorer, weighted_sums
+from probrec.serving.results import ItemWeights, Result
+from probrec.serving.scorers import ProductScorer
+from probrec.sparse.csr import as_ones
 from probrec.sparse.similarity import SIMILARITIES
 
-
-@dataclass(frozen=True)
-class EASE(Model):
-    """A ridge regression of each item on all the others (Steck 2019). Strong, but needs dense memory.
-
-    Args:
-        regularization: By default 4 × the geometric mean of the pairs a user and an item.
-    """
-
-    name = "ease"
-    is_iterative = False
-    space: ClassVar = {"regularization": (3.0, 5000.0)}
-
-    regularization: float | None = None
-
-    def resolve(self, data: Data) -> Self:
-        return replace(self, regularization=self.regularization or 4 * typical_length(data))
-
-    def __post_init__(self) -> None:
-        self._check(check_positive, "regularization")
+_FOR_LISTS = Neighbourhood(neighbours=100, similarity="cosine", shrinkage=0.0)
+_FOR_LISTS_BY_PROFILE = _FOR_LISTS._replace(similarity="pearson")
+_FOR_RATINGS = Neighbourhood(neighbours=40, similarity="pearson", shrinkage=25.0)
+_OVERLAPS_PER_SECOND = 1e8
 
 
 @dataclass(frozen=True)
-class _KNN(Model):
-    is_iterative = False
-    reads_low_ratings = True
-    labels_compared: ClassVar[str]
-    space: ClassVar = {"neighbours": (5, 500), "shrinkage": (0.1, 100.0)}
+class _KNN(DirectModel):
+    """Both kinds compare rows: those of the users × items matrix, or those of its transpose."""
+
+    by_user: ClassVar[bool]
+    space: ClassVar[SearchSpace] = {"neighbours": (5, 500), "shrinkage": (0.1, 100.0)}
 
     neighbours: int | None = None
     similarity: str | None = None
     shrinkage: float | None = None
     using: str = "ratings"
 
+    def _scorer(self, data: Interactions) -> ProductScorer | NeighbourScorer:
+        """It predicts ratings too, if the values vary."""
+        liked = as_ones(data.likings().matrix)
+        profiles = self._profiles(data)
+        weights = self._list_weights(data.matrix, liked, profiles)
+        lists = weighted_sums(weights, liked, self.by_user)
+        if not np.ptp(data.matrix.data):
+            return lists
+        return NeighbourScorer(
+            lists, data.matrix, self.by_user, *self._settings_or(_FOR_RATINGS), compared=profiles
+        )
+
+    def _list_weights(
+        self, values: sp.csr_array, liked: sp.csr_array, profiles: sp.csr_array | None
+    ) -> sp.csr_array:
+        if profiles is not None:
+            return neighbour_weights(profiles, self._settings_or(_FOR_LISTS_BY_PROFILE))
+        neighbourhood = self._settings_or(_FOR_LISTS)
+        # The cosine ignores the values, so a low rating must not count.
+        compared = liked if neighbourhood.similarity == "cosine" else values
+        return neighbour_weights(self._rows(compared), neighbourhood)
+
+    def _profiles(self, data: Interactions) -> sp.csr_array | None:
+        """The rows to compare, if they are not just the ratings."""
+        if self.using == "ratings":
+            return None
+        labels = data.label_rows("item" if self.by_user else "user")
+        if labels is None:
+            raise InputError(
+                f"using={self.using!r} needs item features for user-knn (features=, --features), "
+                "and user attributes for item-knn (users=, --users)."
+            )
+        if not np.ptp(data.matrix.data):
+            raise InputError(f"using={self.using!r} needs ratings that vary.")
+        ratings = self._rows(data.matrix)
+        profiles = label_profiles(ratings, labels)
+        if self.using == "features":
+            return profiles
+        return sp.hstack([ratings, profiles], format="csr")
+
+    def _rows(self, matrix: sp.csr_array) -> sp.csr_array:
+        return matrix if self.by_user else matrix.T.tocsr()
+
+    def _settings_or(self, defaults: Neighbourhood) -> Neighbourhood:
+        """The settings that were given, and these defaults for the others."""
+        return Neighbourhood(
+            neighbours=self.neighbours or defaults.neighbours,
+            similarity=self.similarity or defaults.similarity,
+            shrinkage=defaults.shrinkage if self.shrinkage is None else self.shrinkage,
+        )
+
+    @property
+    def reads_low_ratings(self) -> bool:
+        return True
+
     @property
     def labels_read(self) -> tuple[str, ...]:
-        return () if self.using == "ratings" else (self.labels_compared,)
+        if self.using == "ratings":
+            return ()
+        return ("features",) if self.by_user else ("attributes",)
+
+    def rough_seconds(self, data: Interactions) -> float:
+        """Each column makes every pair of its rows overlap."""
+        matrix = data.matrix
+        column_lengths = np.bincount(matrix.indices) if self.by_user else np.diff(matrix.indptr)
+        return float(np.square(column_lengths, dtype=float).sum() / _OVERLAPS_PER_SECOND)
 
     def __post_init__(self) -> None:
         check_choice("source of similarity", self.using, ("ratings", "features", "both"))
@@ -65,7 +123,11 @@ class ItemKNN(_KNN):
     """
 
     name = "item-knn"
-    labels_compared = "attributes"
+    result_kind = ItemWeights
+    by_user = False
+
+    def compute(self, data: Interactions, options: FitOptions) -> Trained:
+        return Trained(self, item_knn_result(self._scorer(data)))
 
 
 @dataclass(frozen=True)
@@ -73,4 +135,7 @@ class UserKNN(_KNN):
     """Lists the items of a user's nearest neighbours, and predicts ratings from theirs."""
 
     name = "user-knn"
-    labels_compared = "features"
+    by_user = True
+
+    def compute(self, data: Interactions, options: FitOptions) -> Trained:
+        return Trained(self, Result(self._scorer(data)))

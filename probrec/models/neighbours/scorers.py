@@ -1,8 +1,8 @@
 """Scorers that go by a user's or an item's neighbours."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import ClassVar
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,22 +13,33 @@ from probrec.sparse.csr import as_ones, row_means
 from probrec.sparse.paths import MAX_PATH_LENGTH, Paths
 from probrec.sparse.similarity import Similarities
 
-_ENTRIES_A_SORT = 1 << 16
+_ENTRIES_PER_SORT = 1 << 16
+
+
+def weighted_sums(weights: sp.csr_array, values: sp.csr_array, by_user: bool) -> ProductScorer:
+    """The values, users × items, mixed by weights that are users × users or else items × items."""
+    if by_user:
+        return ProductScorer(weights, values)
+    return ProductScorer(values, weights)
+
+
+class _CentredRatings(NamedTuple):
+    """The rows are the side that has neighbours, and the columns are the other side."""
+
+    row_means: np.ndarray
+    offsets: sp.csr_array  # columns × rows: each rating, less its row's mean
+    similarities: Similarities  # of the rows
 
 
 @dataclass(frozen=True)
 class NeighbourScorer(Scorer):
     """Ranks by `lists`. A rating is the row's mean plus the weighted offsets of its nearest rated rows."""
 
-    kind: ClassVar[str] = "neighbours"
-
-    @property
-    def gives_ratings(self) -> bool:
-        return True
+    kind = "neighbours"
 
     lists: ProductScorer
-    ratings: sp.csr_array
-    by_user: bool
+    ratings: sp.csr_array  # users × items
+    by_user: bool  # whether the rows that have neighbours are users, or items
     neighbours: int
     similarity: str
     shrinkage: float
@@ -38,108 +49,124 @@ class NeighbourScorer(Scorer):
     def shape(self) -> tuple[int, int]:
         return self.lists.shape
 
+    @property
+    def gives_ratings(self) -> bool:
+        return True
+
     def scores(self, users: np.ndarray) -> np.ndarray:
         return self.lists.scores(users)
 
     def predict(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
-        (means, raters, similarities), (rows, columns) = (
-            self._parts,
-            (users, items) if self.by_user else (items, users),
-        )
-        predictions, sizes = means[rows], np.diff(raters.indptr)[columns]
+        rows = users if self.by_user else items
+        columns = items if self.by_user else users
+        centred = self._centred
+        predictions = centred.row_means[rows]
+        n_ratings = np.diff(centred.offsets.indptr)[columns]  # by pair: in its column
 
         def add_offsets(block: np.ndarray) -> None:
-            weights, pairs = (
-                np.maximum(similarities(block), 0),
-                np.flatnonzero(np.isin(rows, block) & (sizes > 0)),
-            )
-            pairs = pairs[np.argsort(sizes[pairs], kind="stable")]  # so that little is padding
-            for some in cost_blocks(sizes[pairs], _ENTRIES_A_SORT) if len(pairs) else ():
-                some = pairs[some]
-                predictions[some] += self._offsets(weights, np.searchsorted(block, rows[some]), columns[some])
+            pairs = np.flatnonzero(np.isin(rows, block) & (n_ratings > 0))
+            if not len(pairs):
+                return
+            weights = np.maximum(centred.similarities(block), 0)
+            # The columns of a batch are padded to one length, so like lengths go together.
+            pairs = pairs[np.argsort(n_ratings[pairs], kind="stable")]
+            for positions in cost_blocks(n_ratings[pairs], _ENTRIES_PER_SORT):
+                batch = pairs[positions]
+                rows_in_block = np.searchsorted(block, rows[batch])
+                predictions[batch] += self._mean_offsets(weights, rows_in_block, columns[batch])
 
-        map_blocks(add_offsets, similarities.blocks(np.unique(rows)))
+        map_blocks(add_offsets, centred.similarities.blocks(np.unique(rows)))
         return predictions.clip(self.ratings.data.min(), self.ratings.data.max())
 
-    def _offsets(self, weights: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        raters = self._parts[1]
-        starts, stops = raters.indptr[columns, None], raters.indptr[columns + 1, None]
-        entries = starts + np.arange((stops - starts).max())
-        closeness = weights.take(raters.indices.take(entries, mode="clip") + rows[:, None] * weights.shape[1])
-        closeness *= entries < stops
+    def _mean_offsets(self, weights: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """For each pair, over the nearest rows that rate its column. `weights` is a block × all rows."""
+        offsets = self._centred.offsets
+        starts = offsets.indptr[columns, None]
+        stops = offsets.indptr[columns + 1, None]
+        entries = starts + np.arange((stops - starts).max())  # pairs × the longest column's entries
+        rated_rows = offsets.indices.take(entries, mode="clip")
+        similarities = weights.take(rows[:, None] * weights.shape[1] + rated_rows)
+        similarities *= entries < stops
+
         if entries.shape[1] > self.neighbours:
-            kept = np.argpartition(closeness, -self.neighbours)[:, -self.neighbours :]
-            closeness, entries = np.take_along_axis(closeness, kept, 1), starts + kept
-        return np.vecdot(closeness, raters.data.take(entries, mode="clip")) / np.maximum(
-            closeness.sum(1), 1e-12
-        )
+            nearest = np.argpartition(similarities, -self.neighbours)[:, -self.neighbours :]
+            similarities = np.take_along_axis(similarities, nearest, 1)
+            entries = starts + nearest
+        sums = np.vecdot(similarities, offsets.data.take(entries, mode="clip"))
+        return sums / np.maximum(similarities.sum(1), 1e-12)
 
     @cached_property
-    def _parts(self) -> tuple[np.ndarray, sp.csr_array, Similarities]:
-        """The rows' means, each column's offsets from them, and the rows' similarities."""
-        own = self.ratings if self.by_user else self.ratings.T.tocsr()
-        means, raters = row_means(own), own.T.tocsr()
-        raters.data = raters.data - means[raters.indices]
-        compared = own if self.compared is None else self.compared
-        return means, raters, Similarities(compared, self.similarity, self.shrinkage)
+    def _centred(self) -> _CentredRatings:
+        rows = self.ratings if self.by_user else self.ratings.T.tocsr()
+        means = row_means(rows)
+        offsets = rows.T.tocsr()
+        offsets.data = offsets.data - means[offsets.indices]
+        compared = rows if self.compared is None else self.compared
+        return _CentredRatings(means, offsets, Similarities(compared, self.similarity, self.shrinkage))
 
 
 @dataclass(frozen=True)
 class GraphScorer(Scorer):
     """Ranks by Σ weight × value over the neighbours, or by that over Σ weight, which is also the rating."""
 
-    kind: ClassVar[str] = "graph"
+    kind = "graph"
 
     weights: sp.csr_array  # users × their neighbours, or neighbours × items
-    values: sp.csr_array
+    values: sp.csr_array  # users × items
     by_user: bool
     ranks_by_mean: bool
     has_ratings: bool
     ratings: sp.csr_array | None = None  # all of them, where `values` has only the likings
 
     @property
-    def gives_ratings(self) -> bool:
-        return self.has_ratings
-
-    @property
     def shape(self) -> tuple[int, int]:
         return self._sums(self.values).shape
 
+    @property
+    def gives_ratings(self) -> bool:
+        return self.has_ratings
+
     def scores(self, users: np.ndarray) -> np.ndarray:
         if self.ranks_by_mean:
-            return self._means(self.values, self._used, np.zeros(self.shape[0], np.float32), users)
+            return self._means(self.values, self._is_value, users, np.zeros(len(users), np.float32))
         return self._sums(self.values).scores(users)
 
     def predict(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
-        if not self.gives_ratings:
+        if not self.has_ratings:
             return super().predict(users, items)
         ratings = self.values if self.ratings is None else self.ratings
-        means = partial(self._means, ratings, as_ones(ratings), row_means(ratings))
-        return predict_by_blocks(means, self.shape[1], users, items)
+        is_rated = as_ones(ratings)
+        user_means = row_means(ratings)
+
+        def mean_ratings(block: np.ndarray) -> np.ndarray:
+            return self._means(ratings, is_rated, block, user_means[block])
+
+        return predict_by_blocks(mean_ratings, self.shape[1], users, items)
 
     def _sums(self, values: sp.csr_array) -> ProductScorer:
-        return ProductScorer(self.weights, values) if self.by_user else ProductScorer(values, self.weights)
+        return weighted_sums(self.weights, values, self.by_user)
 
     def _means(
-        self, values: sp.csr_array, used: sp.csr_array, otherwise: np.ndarray, users: np.ndarray
+        self, values: sp.csr_array, is_value: sp.csr_array, users: np.ndarray, defaults: np.ndarray
     ) -> np.ndarray:
-        """With no neighbour that has a value, the user's entry of `otherwise`."""
-        sums, weights = (self._sums(x).scores(users) for x in (values, used))
-        means = np.zeros_like(sums) + otherwise[users, None]
-        return np.divide(sums, weights, out=means, where=weights > 0)
+        """These users × items. Where no neighbour has a value, a user gets their entry of `defaults`."""
+        sums = self._sums(values).scores(users)
+        total_weights = self._sums(is_value).scores(users)
+        means = np.zeros_like(sums) + defaults[:, None]
+        return np.divide(sums, total_weights, out=means, where=total_weights > 0)
 
     @cached_property
-    def _used(self) -> sp.csr_array:
+    def _is_value(self) -> sp.csr_array:
         return as_ones(self.values)
 
 
 @dataclass(frozen=True)
 class WalkScorer(Scorer):
-    """The paths from a user to each item, summed when asked for."""
+    """The paths from a user to each item, summed when asked for. A user's best item scores 1."""
 
-    kind: ClassVar[str] = "walk"
+    kind = "walk"
 
-    edges: sp.csr_array
+    edges: sp.csr_array  # users × items
     length: int
     damping: float | None
 
@@ -150,9 +177,9 @@ class WalkScorer(Scorer):
         return self.edges.shape
 
     def scores(self, users: np.ndarray) -> np.ndarray:
-        """A user's best is 1."""
         sums = self._paths.sums(users, self.length, self.damping)
-        return (sums / (sums.max(1, keepdims=True) + np.finfo(sums.dtype).tiny)).astype(np.float32, order="C")
+        best = sums.max(1, keepdims=True) + np.finfo(sums.dtype).tiny
+        return (sums / best).astype(np.float32, order="C")
 
     @cached_property
     def _paths(self) -> Paths:
@@ -163,19 +190,19 @@ class WalkScorer(Scorer):
 class TableScorer(Scorer):
     """Every rating, written out."""
 
-    kind: ClassVar[str] = "table"
+    kind = "table"
 
-    @property
-    def gives_ratings(self) -> bool:
-        return True
-
-    table: np.ndarray
+    table: np.ndarray  # users × items
     labelled: np.ndarray  # packed bits: whether a cell is the model's own, and not its fallback's
-    bounds: np.ndarray
+    bounds: np.ndarray  # the lowest and the highest rating
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.table.shape
+
+    @property
+    def rating_range(self) -> np.ndarray:
+        return self.bounds
 
     def scores(self, users: np.ndarray) -> np.ndarray:
         return self.table[users]
@@ -183,9 +210,6 @@ class TableScorer(Scorer):
     def predict(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         return self.table[users, items].clip(*self.bounds)
 
-    @property
-    def rating_range(self) -> np.ndarray:
-        return self.bounds
-
     def covers(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
-        return (self.labelled[users, items // 8] >> (7 - items % 8)) & 1
+        byte, bit = np.divmod(items, 8)
+        return (self.labelled[users, byte] >> (7 - bit)) & 1
