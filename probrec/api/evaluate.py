@@ -8,18 +8,19 @@ from probrec.api.fit import Fit
 from probrec.data.interactions import Interactions, check_interactions
 from probrec.errors import InputError, check_choice
 from probrec.evaluation.cases import (
-    AT_K,
-    ERRORS,
+    ERROR_METRICS,
+    LIST_METRICS,
     METRICS,
     Case,
     by_user,
     cases_of,
     check_k,
     in_groups,
-    users_scored,
+    is_scored,
     why_not,
 )
 from probrec.memory import refusing_out_of_memory
+from probrec.serving.fitted import Fitted
 from probrec.serving.scorers import HasCoverage
 
 
@@ -48,34 +49,48 @@ def evaluate(
     """
     check_interactions(test)
     check_k(k)
-    whole, cases = cases_of(fit.fitted, test, include_seen, hide)
-    if metrics is None:
-        wanted = [name for name in METRICS if not why_not(name, fit.fitted, test)]
-        if fit.training.feedback == "counts":
-            wanted = [name for name in wanted if name not in ERRORS]
-        elif not any(case.held_out.relevant.any() for case in cases) and set(ERRORS) <= set(wanted):
-            wanted = list(ERRORS)
-    else:
-        wanted = [metrics] if isinstance(metrics, str) else list(metrics)
-    for name in wanted:
-        check_choice("metric", name, METRICS)
-        if reason := why_not(name, fit.fitted, test):
+    fitted = fit.fitted
+    whole, cases = cases_of(fitted, test, include_seen, hide)
+    wanted = _default_metrics(fitted, test, cases) if metrics is None else _checked(metrics, fitted, test)
+
+    figures = _means(cases, wanted, k)
+    if isinstance(fitted.scorer, HasCoverage):
+        figures["labelled"] = float(fitted.scorer.covers(*whole.values.tocoo().coords).mean())
+    if by_group:
+        of_lists = [metric for metric in wanted if metric in LIST_METRICS]
+        for group, part in in_groups(fitted, cases).items():
+            group_figures = _means(part, of_lists, k) | {"users": int(is_scored(part).sum())}
+            figures |= {f"{group}/{name}": figure for name, figure in group_figures.items()}
+
+    has_no_rows = np.diff(fitted.evidence.indptr) == 0
+    return figures | {
+        "users": int(is_scored(cases).sum()),
+        "unknown_users": whole.left_out.unknown_users,
+        "unknown_items": whole.left_out.unknown_items,
+        "overlap": sum(case.held_out.left_out.overlap for case in cases),
+        "cold_users": int((is_scored(cases) & has_no_rows).sum()),
+    }
+
+
+def _default_metrics(fitted: Fitted, test: Interactions, cases: list[Case]) -> list[str]:
+    applicable = [metric for metric in METRICS if not why_not(metric, fitted, test)]
+    if fitted.training.feedback == "counts":
+        return [metric for metric in applicable if metric not in ERROR_METRICS]
+    has_only_errors = not is_scored(cases).any() and set(ERROR_METRICS) <= set(applicable)
+    return list(ERROR_METRICS) if has_only_errors else applicable
+
+
+def _checked(metrics: Sequence[str], fitted: Fitted, test: Interactions) -> list[str]:
+    wanted = [metrics] if isinstance(metrics, str) else list(metrics)
+    for metric in wanted:
+        check_choice("metric", metric, METRICS)
+        reason = why_not(metric, fitted, test)
+        if reason:
             raise InputError(reason)
+    return wanted
 
-    def means(cases: list[Case], names: list[str], group: str = "") -> dict[str, float]:
-        found = {}
-        for name, length, (total, count) in by_user(cases, names, [k]):
-            mean = total.sum() / count.sum() if count.any() else np.nan
-            found[group + (f"{name}@{k}" if length else name)] = float(mean ** (0.5 if name == "rmse" else 1))
-        return found
 
-    found = means(cases, wanted)
-    if isinstance(fit.scorer, HasCoverage):
-        found["labelled"] = float(fit.scorer.covers(*whole.values.tocoo().coords).mean())
-    for group, part in in_groups(fit.fitted, cases).items() if by_group else ():
-        found |= means(part, [name for name in wanted if name in AT_K], f"{group}/")
-        found[f"{group}/users"] = users_scored(part)
-    overlap = sum(case.held_out.tally["overlap"] for case in cases)
-    is_scored = sum(case.held_out.relevant for case in cases) > 0
-    cold = int(np.count_nonzero(is_scored & (np.diff(fit.fitted.evidence.indptr) == 0)))
-    return found | whole.tally | {"users": users_scored(cases), "cold_users": cold, "overlap": overlap}
+def _means(cases: list[Case], metrics: list[str], k: int) -> dict[str, float]:
+    return {
+        f"{sums.metric}@{k}" if sums.k else sums.metric: sums.mean for sums in by_user(cases, metrics, [k])
+    }

@@ -133,7 +133,7 @@ class Fit:
 
     @takes_options(ListOptions, LIST_OPTIONS)
     def recommend(self, users: Ids | None = None, n: int = 10, **options: Any) -> pd.DataFrame:
-        """The best `n` items for each user, or fewer if fewer are left, as a frame of user, item, rank and score.
+        """The best `n` items for each user, or all that are left, as a frame of user, item, rank and score.
 
         Args:
             users: One id or many. By default, everyone.

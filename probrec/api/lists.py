@@ -49,19 +49,19 @@ class ListOptions:
 
 
 LIST_OPTIONS = {
-    "history": "In place of `users`, someone new: their items, or a mapping from items to values. For many at "
-    "once, their rows as `Interactions`, a frame or a `Path`, or a mapping from users.",
+    "history": "In place of `users`, someone new: their items, or a mapping from items to values. For many "
+    "at once, their rows as `Interactions`, a frame or a `Path`, or a mapping from users.",
     "context": 'A mapping from dimensions to conditions. Those left out are "unknown".',
     "titles": "Add each item's title.",
-    "candidates": "The only items that may appear: ids, a mapping from users to ids, or a frame or `Path` with "
-    "an item column and perhaps a user column.",
+    "candidates": "The only items that may appear: ids, a mapping from users to ids, or a frame or `Path` "
+    "with an item column and perhaps a user column.",
     "exclude": "The items that may not appear, in the same forms.",
     "include_seen": "Allow items that the user had in training.",
-    "hide": 'With context, hide the user\'s items of "all" situations, or only of this "situation". By default '
-    "the latter if training pairs occur in 1.5 situations or more, on average.",
+    "hide": 'With context, hide the user\'s items of "all" situations, or only of this "situation". By '
+    "default the latter if training pairs occur in 1.5 situations or more, on average.",
     "interval": "A probability such as 0.9. Adds the rate's std, lower and upper.",
-    "rank_by": 'The rate\'s posterior "mean"; one posterior "draw", fixed by `seed`; or a quantile, such as 0.9 '
-    "to explore or 0.1 to play safe.",
+    "rank_by": 'The rate\'s posterior "mean"; one posterior "draw", fixed by `seed`; or a quantile, such '
+    "as 0.9 to explore or 0.1 to play safe.",
     "chunk_size": "The most users in a frame.",
     "devices": 'For a factor model: "all" of this process\'s devices, a number of them, or a list.',
 }

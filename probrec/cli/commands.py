@@ -196,7 +196,7 @@ def add_items(arguments: Namespace) -> None:
 
 
 def compare(arguments: Namespace) -> None:
-    from probrec.selection.compare import picture_format
+    from probrec.selection.comparison import picture_format
     from probrec.selection.experiments import contenders
 
     outputs = [path for path in (arguments.output, arguments.plot) if path]

@@ -12,7 +12,7 @@ from probrec.data.interactions import Interactions, check_interactions
 from probrec.diagnostics import checks
 from probrec.diagnostics.predictive import Likelihood, fitted_likelihood, prior_draws
 from probrec.errors import InputError, check_count, check_positive, check_share
-from probrec.evaluation.protocol import HeldOut
+from probrec.evaluation.held_out import HeldOut
 from probrec.models.base import Model
 from probrec.serving.fitted import Fitted
 from probrec.serving.results import CountPosterior

@@ -24,13 +24,15 @@ def ndcg(hits: np.ndarray, relevant: np.ndarray) -> np.ndarray:
     """Against the ideal list, cut at k."""
     k = hits.shape[1]
     gains = 1 / np.log2(np.arange(2, k + 2))
-    return hits @ gains / np.cumsum(gains)[np.minimum(relevant, k) - 1]
+    ideal = np.cumsum(gains)[np.minimum(relevant, k) - 1]
+    return hits @ gains / ideal
 
 
 def average_precision(hits: np.ndarray, relevant: np.ndarray) -> np.ndarray:
     """The precisions at each hit, summed and divided by the most hits possible."""
     k = hits.shape[1]
-    return (hits * np.cumsum(hits, axis=1) / np.arange(1, k + 1)).sum(axis=1) / np.minimum(relevant, k)
+    precisions = np.cumsum(hits, axis=1) / np.arange(1, k + 1)
+    return (hits * precisions).sum(axis=1) / np.minimum(relevant, k)
 
 
 RANKING = {
@@ -45,10 +47,9 @@ RANKING = {
 def auc(positive_scores: np.ndarray, negative_scores: np.ndarray) -> float:
     """The share of (positive, negative) pairs in the right order, ties counting half."""
     ordered = np.sort(negative_scores)
-    below = np.searchsorted(ordered, positive_scores, "left") + np.searchsorted(
-        ordered, positive_scores, "right"
-    )
-    return float(below.mean() / (2 * len(ordered)))
+    below = np.searchsorted(ordered, positive_scores, "left")
+    below_or_tied = np.searchsorted(ordered, positive_scores, "right")
+    return float((below + below_or_tied).mean() / (2 * len(ordered)))
 
 
 def coverage(listed: np.ndarray, n_items: int) -> float:

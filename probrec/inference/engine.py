@@ -18,7 +18,7 @@ Objectives = jax.Array | np.ndarray
 
 
 class Engine(ABC, Generic[State]):
-    """It maximises an objective, or samples. It holds the data and the settings, and never a chain's state."""
+    """An optimiser or a sampler. It holds the data and the settings, and never a chain's state."""
 
     objective_name: str = "ELBO"
     window: int = 5  # the steps between two looks at the objective's progress, at most `MAX_WINDOW`

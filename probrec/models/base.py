@@ -10,11 +10,12 @@ from typing import Any, ClassVar, Self
 from probrec.data.interactions import Interactions
 from probrec.inference.options import FitOptions
 from probrec.serving.results import Result
+from probrec.serving.storage import Json
 from probrec.serving.training import Settings
 from probrec.text.item_text import ItemText
 
-# What `tune` tries for each setting: (least, most) on a log scale, or a list of values.
-SearchSpace = Mapping[str, tuple[float, float] | list[Any]]
+SearchRange = tuple[float, float] | list[Json]  # (least, most) on a log scale, or a list of values
+SearchSpace = Mapping[str, SearchRange]  # what `tune` tries for each setting
 
 LOOP_OPTIONS = ("chains", "steps", "validation", "checkpoint")  # an engine that `iterate` drives takes these
 
@@ -47,7 +48,7 @@ class EngineSpec:
 
 @dataclass(frozen=True)
 class Model:
-    """A frozen dataclass of settings, with a `name` and `engines`. A generative one is a NumPyro function too."""
+    """A frozen dataclass of settings, with a name and engines. A generative one is a NumPyro function."""
 
     name: ClassVar[str]
     result_kind: ClassVar[type[Result]] = Result  # what its default fit gives, for the catalogue

@@ -8,7 +8,8 @@ import numpy as np
 
 from probrec.data.interactions import Interactions
 from probrec.errors import InputError
-from probrec.evaluation.protocol import HeldOut, validation_score
+from probrec.evaluation.held_out import HeldOut
+from probrec.evaluation.protocol import validation_score
 from probrec.inference.checkpoints import Checkpointer
 from probrec.inference.engine import Engine, State
 from probrec.inference.loop import Stopping, Validator, run_chains

@@ -1,4 +1,4 @@
-"""The result of a file of format 1, which held only a scorer and a posterior, and left the rest to the name."""
+"""The result of a file of format 1, which held a scorer and a posterior, and left the rest to the name."""
 
 from probrec.models.gaussian import format1 as gaussian
 from probrec.models.neighbours import format1 as neighbours

@@ -14,8 +14,8 @@ from probrec.inference.options import DEFAULT_TOLERANCE, FitOptions, Kept
 from probrec.inference.sharding import asks_for_sharding, sharded, whole_matrix
 from probrec.memory import refusing_out_of_memory
 from probrec.models.base import EngineSpec, Model
-from probrec.models.context.parts import FittedModel, fit_in_context
 from probrec.models.context.split import as_split
+from probrec.models.context.split_engine import FittedModel, fit_in_context
 from probrec.models.engines import choose_engine, is_iterative, run_engine
 from probrec.models.poisson.variants import ModelLike
 from probrec.serving.fitted import Fitted, popularity_of
@@ -50,7 +50,7 @@ def train(given: ModelLike, data: Interactions, options: FitOptions) -> FittedMo
     if data.context is None:
         resolved, fitted = fit_to(placed, True)
     else:
-        resolved, fitted = fit_in_context(placed, replace(split, model=model), fit_to)
+        resolved, fitted = fit_in_context(model, placed, str(split.by), split.blend, fit_to)
 
     fitted = fitted.with_training(
         notes=[*data.describe_cap(cap), *notes, *fitted.training.notes],

@@ -1,73 +1,60 @@
 """`compare`: several models on the same splits, with paired intervals over users."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 from tqdm import tqdm
 
-from probrec.api.fitting import fit
 from probrec.data.interactions import Interactions, check_interactions
 from probrec.data.splits import Split, given_n, kfold, split, usual_split
 from probrec.errors import InputError, check_choice, check_count, note_unused
-from probrec.evaluation.cases import MATRIX_ERRORS, by_user, cases_of, check_k, in_groups, why_not
+from probrec.evaluation.cases import (
+    ERROR_METRICS,
+    MATRIX_ERRORS,
+    UserSums,
+    by_user,
+    cases_of,
+    check_k,
+    in_groups,
+    why_not,
+)
 from probrec.evaluation.metrics import RANKING
-from probrec.files import FilePath, replacing
-from probrec.inference.options import check_option_names, shows_bar
+from probrec.inference.options import FitOptions, check_option_names, shows_bar
+from probrec.models.base import Model
 from probrec.models.engines import is_iterative
-from probrec.models.poisson.variants import as_model
+from probrec.models.poisson.variants import ModelLike, as_model
+from probrec.models.training import train
+from probrec.selection.comparison import Comparison, paired_figures
+from probrec.serving.fitted import Fitted
+from probrec.serving.training import Settings
 
-USUAL_METRICS = ("ndcg", "precision", "recall")
-_LEVEL = 0.95
+DEFAULT_METRICS = ("ndcg", "precision", "recall")
+_METRICS = (*RANKING, "auc", *ERROR_METRICS, *MATRIX_ERRORS)  # those that are a figure for each user
+_OPTIONS_OF_EVERY_MODEL = ("bulk", "seed")
+
+Entry = ModelLike | tuple[ModelLike, Settings]
 
 
-@dataclass(frozen=True)
-class Comparison:
-    """`scores` has a row for each model and metric: its mean, and its gain over the first model."""
+class _Contender(NamedTuple):
+    model: Model
+    options: Settings  # of `fit`, and perhaps "shuffle_text"
 
-    scores: pd.DataFrame
 
-    @property
-    def table(self) -> pd.DataFrame:
-        """Models × metrics, and the seconds of one fit."""
-        by_model = self.scores.groupby("model", sort=False)
-        means = self.scores.assign(key=_keys(self.scores)).pivot_table("mean", "model", "key", sort=False)
-        return means.rename_axis(columns=None).assign(seconds=by_model["seconds"].first())
+class _Key(NamedTuple):
+    """A row of the comparison."""
 
-    def plot(self, path: FilePath | None = None) -> Any:
-        """A matplotlib figure, which is also written if a path ending in .png, .svg or .pdf is given."""
-        from probrec.diagnostics.plots import comparison
-
-        figure = comparison(self.scores)
-        if path is not None:
-            with replacing(path) as stream:
-                figure.savefig(stream, format=picture_format(path), dpi=150)
-        return figure
-
-    def __repr__(self) -> str:
-        rows, first = self.scores, self.scores["model"] == self.scores["model"].iloc[0]
-        gains = [
-            f" ({gain:+.4f} ± {gain - low:.4f})"
-            for gain, low in zip(rows["gain"], rows["lower"], strict=True)
-        ]
-        has_no_gain = first | rows["gain"].isna()
-        cells = rows["mean"].map("{:.4f}".format) + pd.Series(gains, rows.index).mask(has_no_gain, "")
-        text = rows.assign(key=_keys(rows), cell=cells).pivot_table(
-            "cell", "model", "key", "first", sort=False
-        )
-        text = text.fillna("")
-        text["seconds"] = self.table["seconds"].round(1)
-        legend = f"In brackets: the gain over the first model, with its {_LEVEL:.0%} interval over users."
-        return f"{text.rename_axis(index=None, columns=None).to_string()}\n{legend}"
+    model: str
+    items: str  # "all", "warm", "rare" or "cold"
+    metric: str
+    k: int
 
 
 def compare(
-    models: Mapping[str, Any] | Iterable[Any],
+    models: Mapping[str, Entry] | Iterable[Entry],
     data: Interactions,
     test: Interactions | None = None,
     *,
@@ -81,7 +68,7 @@ def compare(
     include_seen: bool = False,
     hide: str | None = None,
     k: int | Sequence[int] = 10,
-    metrics: Sequence[str] = USUAL_METRICS,
+    metrics: Sequence[str] = DEFAULT_METRICS,
     by_group: bool = False,
     progress: bool | None = None,
     **options: Any,
@@ -101,133 +88,138 @@ def compare(
         options: For `fit`, such as `chains=1`, on the models that take them. A model's own come first.
     """
     check_interactions(data)
-    entries, lengths = _labelled(models), np.ravel(k).tolist()
-    metrics = [metrics] if isinstance(metrics, str) else list(metrics)
-    check_count("The number of metrics and lengths", len(metrics) * len(lengths))
-    for length in lengths:
-        check_k(length)
-    for name in metrics:
-        check_choice("metric", name, [*RANKING, "auc", "mae", "rmse", *MATRIX_ERRORS])
-
-    check_option_names([*options, *(name for _, own in entries.values() for name in own)], "shuffle_text")
-    if (folds is not None) + (test is not None) + (given is not None) > 1 or (
-        by not in (None, "random") and (test is not None or given is not None)
-    ):
-        raise InputError("Choose one way to split: folds, a test part, given, or by.")
-    is_plain_split = folds is None and test is None and given is None
-    if test_size is not None and not is_plain_split:
-        note_unused("test_size= is unused with folds, a test part or given.")
-    if given is None and (test_users or train_users):
-        note_unused("test_users= and train_users= are unused without given.")
-    if test is None and given is None:
-        by = by or usual_split(data)
-    taken = {name for model, _ in entries.values() for name in _taken(model, options)}
-    if unused := [name for name in options if name not in taken]:
-        note_unused(f"{unused[0]}= is unused, as none of these models takes it.")
-
-    def splits(seed: int) -> Iterable[Split]:
-        if folds is not None:
-            return kfold(data, folds, by=by, seed=seed)
-        if given is not None:
-            return [given_n(data, given, test_users=test_users, train_users=train_users, seed=seed)]
-        if test is not None:
-            return [(data, test)]
-        return [split(data, 0.2 if test_size is None else test_size, by=by, seed=seed)]
-
+    contenders = _contenders(models, options)
+    lengths = np.ravel(k).tolist()
+    metrics = _checked_metrics(metrics, lengths)
+    splitting = _Splitting(test, folds, by, test_size, given, test_users, train_users).checked(data)
     seeds = range(seeds) if isinstance(seeds, int) else list(seeds)
     check_count("The number of seeds", len(seeds))
-    sums: dict[tuple[str, str, str, int], Any] = {}  # over the splits, of what `by_user` gives
-    seconds: dict[str, list[float]] = {label: [] for label in entries}
+    if splitting.by == "pair":
+        hide = hide or "all"
+
+    sums: dict[_Key, UserSums] = {}  # over the splits
+    seconds: dict[str, list[float]] = {label: [] for label in contenders}
     notes: dict[str, str] = {}
-    runs = ((s, parts, label) for s in seeds for parts in splits(s) for label in entries)
-    for seed, (train, held), label in tqdm(runs, unit="fit", leave=False, disable=not shows_bar(progress)):
-        model, own = entries[label]
-        settings = {"seed": seed, "progress": False} | _taken(model, options) | own
-        if settings.pop("shuffle_text", False):
-            train = _shuffled(train, seed)
-        train = replace(train)  # each fit pays for its own layout
-        start = time.perf_counter()
-        result = fit(model, train, **settings).fitted
-        seconds[label].append(time.perf_counter() - start)
-        notes[label] = "; ".join(result.training.notes)
-        cases = cases_of(result, held, include_seen, hide or ("all" if by == "pair" else None))[1]
-        groups = in_groups(result, cases) if by_group or by == "item" else {}
-        applicable = [name for name in metrics if not why_not(name, result, held)]
-        for group, part in (groups if by == "item" else {"all": cases} | groups).items():
-            for name, length, figures in by_user(part, applicable, lengths):
-                sums[label, group, name, length] = sums.get((label, group, name, length), 0) + figures
-    if not sums:
-        raise InputError(why_not(metrics[0], result, held) or "There is nothing to score.")
-    return Comparison(pd.DataFrame(_rows(sums, seconds)).assign(notes=lambda rows: rows["model"].map(notes)))
-
-
-def _taken(model: Any, options: dict[str, Any]) -> dict[str, Any]:
-    """Of the options for all the models, those that apply to this one."""
-    if is_iterative(model):
-        return options
-    return {name: x for name, x in options.items() if name in ("bulk", "seed")}
-
-
-def picture_format(path: FilePath) -> str:
-    check_choice("kind of picture", suffix := Path(path).suffix.lower(), (".png", ".svg", ".pdf"))
-    return suffix[1:]
-
-
-def _keys(scores: pd.DataFrame) -> pd.Series:
-    """As `evaluate` has them."""
-    return (
-        (scores["items"] + "/").replace("all/", "")
-        + scores["metric"]
-        + ("@" + scores["k"].astype(str)).replace("@0", "")
+    runs = (
+        (seed, parts, label) for seed in seeds for parts in splitting.of(data, seed) for label in contenders
     )
+    for seed, (training_rows, test_rows), label in tqdm(
+        runs, unit="fit", leave=False, disable=not shows_bar(progress)
+    ):
+        fitted, fit_seconds = _timed_fit(contenders[label], training_rows, seed)
+        seconds[label].append(fit_seconds)
+        notes[label] = "; ".join(fitted.training.notes)
+
+        cases = cases_of(fitted, test_rows, include_seen, hide).by_situation
+        groups = {} if splitting.by == "item" else {"all": cases}
+        if by_group or splitting.by == "item":
+            groups |= in_groups(fitted, cases)
+        applicable = [metric for metric in metrics if not why_not(metric, fitted, test_rows)]
+        for group, part in groups.items():
+            for found in by_user(part, applicable, lengths):
+                key = _Key(label, group, found.metric, found.k)
+                sums[key] = _added(sums[key], found) if key in sums else found
+
+    if not sums:
+        raise InputError(why_not(metrics[0], fitted, test_rows) or "There is nothing to score.")
+    first_label = next(iter(contenders))
+    rows = [
+        {
+            **key._asdict(),
+            **paired_figures(found, sums.get(key._replace(model=first_label))),
+            "seconds": np.mean(seconds[key.model]),
+            "notes": notes[key.model],
+        }
+        for key, found in sums.items()
+    ]
+    return Comparison(pd.DataFrame(rows))
 
 
-def _labelled(models: Mapping[str, Any] | Iterable[Any]) -> dict[str, tuple[Any, dict[str, Any]]]:
-    entries: dict[str, tuple[Any, dict[str, Any]]] = {}
-    for label, entry in models.items() if isinstance(models, Mapping) else ((None, m) for m in models):
-        model, options = entry if isinstance(entry, tuple) else (entry, {})
-        model = as_model(model)
-        label = label or model.settings().get("function", model.name)
-        entries[f"{label} {len(entries) + 1}" if label in entries else str(label)] = model, dict(options)
-    check_count("The number of models", len(entries))
-    return entries
+@dataclass(frozen=True)
+class _Splitting:
+    """The arguments of `compare` that say how to split."""
+
+    test: Interactions | None
+    folds: int | None
+    by: str | None
+    test_size: float | None
+    given: int | None
+    test_users: int | None
+    train_users: int | None
+
+    def checked(self, data: Interactions) -> "_Splitting":
+        """With the default of `by` filled in."""
+        ways = [way for way in (self.folds, self.test, self.given) if way is not None]
+        takes_by = self.test is None and self.given is None
+        if len(ways) > 1 or (self.by not in (None, "random") and not takes_by):
+            raise InputError("Choose one way to split: folds, a test part, given, or by.")
+        if self.test_size is not None and ways:
+            note_unused("test_size= is unused with folds, a test part or given.")
+        if self.given is None and (self.test_users or self.train_users):
+            note_unused("test_users= and train_users= are unused without given.")
+        return replace(self, by=self.by or usual_split(data)) if takes_by else self
+
+    def of(self, data: Interactions, seed: int) -> Iterable[Split]:
+        if self.folds is not None:
+            return kfold(data, self.folds, by=self.by, seed=seed)
+        if self.given is not None:
+            return [
+                given_n(data, self.given, test_users=self.test_users, train_users=self.train_users, seed=seed)
+            ]
+        if self.test is not None:
+            return [(data, self.test)]
+        test_size = 0.2 if self.test_size is None else self.test_size
+        return [split(data, test_size, by=self.by, seed=seed)]
 
 
-def _shuffled(data: Interactions, seed: int) -> Interactions:
+def _contenders(models: Mapping[str, Entry] | Iterable[Entry], shared: Settings) -> dict[str, _Contender]:
+    """By label. Each has those of the `shared` options that apply to it, and then its own."""
+    labelled = models.items() if isinstance(models, Mapping) else [("", entry) for entry in models]
+    check_option_names(shared, "shuffle_text")
+    contenders: dict[str, _Contender] = {}
+    unused = list(shared)
+    for label, entry in labelled:
+        given, own = entry if isinstance(entry, tuple) else (entry, {})
+        check_option_names(own, "shuffle_text")
+        model = as_model(given)
+        taken = [name for name in shared if is_iterative(model) or name in _OPTIONS_OF_EVERY_MODEL]
+        unused = [name for name in unused if name not in taken]
+        label = str(label or model.settings().get("function", model.name))
+        if label in contenders:
+            label += f" {len(contenders) + 1}"
+        contenders[label] = _Contender(model, {name: shared[name] for name in taken} | dict(own))
+    check_count("The number of models", len(contenders))
+    if unused:
+        note_unused(f"{unused[0]}= is unused, as none of these models takes it.")
+    return contenders
+
+
+def _checked_metrics(metrics: Sequence[str], lengths: list[int]) -> list[str]:
+    names = [metrics] if isinstance(metrics, str) else list(metrics)
+    check_count("The number of metrics and lengths", len(names) * len(lengths))
+    for length in lengths:
+        check_k(length)
+    for name in names:
+        check_choice("metric", name, _METRICS)
+    return names
+
+
+def _timed_fit(contender: _Contender, rows: Interactions, seed: int) -> tuple[Fitted, float]:
+    options: Settings = {"seed": seed, "progress": False, **contender.options}
+    if options.pop("shuffle_text", False):
+        rows = _with_shuffled_text(rows, seed)
+    rows = replace(rows)  # without what is cached, so that each fit pays for its own layout
+    start = time.perf_counter()
+    fitted = train(contender.model, rows, FitOptions(**options)).fitted
+    return fitted, time.perf_counter() - start
+
+
+def _with_shuffled_text(data: Interactions, seed: int) -> Interactions:
     if data.titles is None:
         raise InputError("There is no item text to shuffle.")
-    return replace(data, titles=data.titles.sample(frac=1, random_state=seed).set_axis(data.titles.index))
+    shuffled = data.titles.sample(frac=1, random_state=seed)
+    return replace(data, titles=shuffled.set_axis(data.titles.index))
 
 
-def _rows(
-    sums: dict[tuple[str, str, str, int], np.ndarray], seconds: dict[str, list[float]]
-) -> Iterator[dict[str, Any]]:
-    """A user's scores in different splits are not independent, so each user is one draw, of a ratio."""
-    for (label, group, metric, k), (total, count) in sums.items():
-        baseline, size, users = (
-            sums.get((next(iter(seconds)), group, metric, k), [total * np.nan])[0],
-            count.sum(),
-            np.count_nonzero(count),
-        )
-        means = np.array([total.sum(), baseline.sum()]) / size
-        pulls = np.array([total, baseline]) - means[:, None] * count  # of each user on each mean
-        if metric == "rmse":
-            means = np.sqrt(means)
-            pulls /= 2 * means[:, None] + 1e-30
-        error = np.sqrt(np.square(pulls[0] - pulls[1]).sum() * users / max(users - 1, 1)) / size
-        gain, reach = means[0] - means[1], stats.t.ppf((1 + _LEVEL) / 2, users - 1) * error
-        figures = {
-            "mean": means[0],
-            "gain": gain,
-            "lower": gain - reach,
-            "upper": gain + reach,
-            "users": users,
-        }
-        yield {
-            "model": label,
-            "items": group,
-            "metric": metric,
-            "k": k,
-            **figures,
-            "seconds": np.mean(seconds[label]),
-        }
+def _added(first: UserSums, second: UserSums) -> UserSums:
+    return first._replace(totals=first.totals + second.totals, counts=first.counts + second.counts)

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 import probrec as pr
 from probrec.cli.main import main
-from probrec.evaluation.protocol import HeldOut
+from probrec.evaluation.held_out import HeldOut
 from probrec.models import EASE, Auto, Bias, ItemKNN
 from probrec.models.ensembles import auto_engine as auto
 from probrec.models.ensembles import stacking

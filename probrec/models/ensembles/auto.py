@@ -35,7 +35,9 @@ class Auto(Model):
     def _stack(self, data: Interactions, options: FitOptions) -> Trained:
         from probrec.models.ensembles.auto_engine import fit_stack  # Optuna is slow to import
 
-        names = self.members.replace(",", " ").split() if isinstance(self.members, str) else self.members
+        names = self.members or []
+        if isinstance(names, str):
+            names = names.replace(",", " ").split()
         scorer, notes = fit_stack(names, self.budget, data, options)
         return Trained(self, Result(scorer), notes=notes)
 

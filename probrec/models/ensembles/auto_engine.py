@@ -1,146 +1,182 @@
-"""`auto`: tune the models that suit the data, stack them, and refit, all within a budget."""
+"""`auto`'s work: tune the models that suit the data, stack them, and refit, all within a budget."""
 
 import time
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
 from probrec.data.interactions import Interactions
 from probrec.errors import InputError, check_choice
-from probrec.evaluation.protocol import HeldOut, validation_score
+from probrec.evaluation.held_out import HeldOut
+from probrec.evaluation.protocol import validation_score
+from probrec.evaluation.validation import validation_parts
 from probrec.inference.options import FitOptions
 from probrec.models.base import Model
 from probrec.models.ensembles import stacking
 from probrec.models.ensembles.scorers import StackScorer
-from probrec.models.ensembles.search import Search, validation_parts
+from probrec.models.ensembles.search import Search
 from probrec.models.zoo import ZOO
+from probrec.serving.scorers import Scorer
 
 # The likeliest winners come first, as a short budget never reaches the rest.
 _FOR_LISTS = ("wmf", "ease", "popular", "item-knn", "user-knn", "hpf", "bpr")
+_FOR_TEXT = ("pfep",)
 _FOR_RATINGS = ("mf", "bias", "item-knn")
-_MOST_TRIALS = 20
-_MOST_ROUNDS, _PAIRS_FOR_ONE_ROUND = 6, 400_000
 _RATINGS_SHARE = 0.3  # of the budget
-_FIRST_FIT = 5  # a model's first fit, with its refit, may take so many times the first model's
-_NEXT_FIT = 3  # and a later one, so many times its own longest
+_MAX_TRIALS = 20  # of one model
+_MAX_ROUNDS = 6
+_PAIRS_FOR_ONE_ROUND = 400_000
+_FIRST_FIT_COST = 5  # a model's first fit, with its refit, may take so many times the first model's
+_NEXT_FIT_COST = 3  # and a later one, so many times its own longest
 _REFIT_COST = 1.3  # as a multiple of a fit without the validation part
 
 
-def _member(name: str) -> Model:
-    check_choice("model", name, ZOO)
-    return ZOO[name]()
+class _Stack(NamedTuple):
+    scorers: list[Scorer]  # refitted to all the rows
+    weights: list[float]
+    description: str
 
 
 def fit_stack(
-    names: list[str] | None, budget: float, data: Interactions, run: FitOptions
+    names: Sequence[str], budget: float, data: Interactions, options: FitOptions
 ) -> tuple[StackScorer, list[str]]:
+    """The stack of the models named, or else of those that suit the data, and notes on what it chose."""
     start = time.perf_counter()
-    if names and "auto" in names:
-        raise InputError("auto cannot be its own member.")
-    for_lists = [_member(name) for name in names or [*_FOR_LISTS, *["pfep"] * _has_text(data)]]
-    for_ratings = [m for m in for_lists if m.predicts_ratings]
-    for_ratings = for_ratings if names else [_member(name) for name in _FOR_RATINGS]
-    predictors: list[Any] = []
-    shares: list[float] = []
-    notes = []
+    for_lists, for_ratings = _members(names, data)
+    ratings = _Stack([], [], "")
     if for_ratings and data.feedback == "ratings" and np.ptp(data.values):
-        predictors, shares, note = _stack(for_ratings, data, True, start + _RATINGS_SHARE * budget, run)
-        notes.append(f"ratings from {note}")
-    for_lists = [m for m in for_lists if not m.predicts_ratings]
+        deadline = start + _RATINGS_SHARE * budget
+        ratings = _Contest(data, options, deadline, of_ratings=True).stack(for_ratings)
+    lists = _Contest(data.likings().binary(), options, start + budget, of_ratings=False).stack(for_lists)
+
+    notes = [f"lists from {lists.description}"]
+    if ratings.scorers:
+        notes.append(f"ratings from {ratings.description}")
+    return StackScorer(lists.scorers, lists.weights, ratings.scorers, ratings.weights), notes
+
+
+def _members(names: Sequence[str], data: Interactions) -> tuple[list[Model], list[Model]]:
+    """Those for lists, and those for ratings."""
+    if not names:
+        has_text = data.titles is not None and (data.titles != "").any()
+        list_names = _FOR_LISTS + _FOR_TEXT if has_text else _FOR_LISTS
+        return [ZOO[name]() for name in list_names], [ZOO[name]() for name in _FOR_RATINGS]
+    if "auto" in names:
+        raise InputError("auto cannot be its own member.")
+    for name in names:
+        check_choice("model", name, ZOO)
+    models = [ZOO[name]() for name in names]
+    for_lists = [model for model in models if not model.predicts_ratings]
     if not for_lists:
         raise InputError("auto needs a member that makes lists, such as ease or wmf.")
-    members, weights, note = _stack(for_lists, data.likings().binary(), False, start + budget, run)
-    return StackScorer(members, weights, predictors, shares), [f"lists from {note}", *notes]
+    return for_lists, [model for model in models if model.predicts_ratings]
 
 
-def _has_text(data: Interactions) -> bool:
-    return data.titles is not None and bool((data.titles != "").any())
+@dataclass
+class _Contest:
+    """The searches of one stack, which share a deadline."""
 
+    data: Interactions
+    options: FitOptions
+    deadline: float
+    of_ratings: bool
+    searches: list[Search] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)  # a reason for each model
 
-def _stack(
-    models: Sequence[Any], data: Interactions, of_ratings: bool, deadline: float, run: FitOptions
-) -> tuple[list[Any], list[float], str]:
-    """The refitted scorers, their weights, and what was chosen in words."""
-    searches, left_out = _search(models, data, of_ratings, deadline, run)
-    searches.sort(key=lambda search: -search.best_score)
-    scorers, held_out = [search.best.scorer for search in searches], searches[0].held_out
-    rounds = [(scorers, held_out)]
-    for number in range(1, _rounds(data)):
-        if time.perf_counter() + 2 * _closing_seconds(searches) < deadline:
-            train, validation = validation_parts(data, run.seed + number)
-            others = HeldOut.align(validation, train.users, train.items, train.matrix)
-            rounds.append(([search.refit(train).scorer for search in searches], others))
-    weights = (stacking.rating_weights if of_ratings else stacking.ranking_weights)(rounds)
-    chosen = [search for search, weight in zip(searches, weights, strict=True) if weight]
-    weights = weights[weights != 0].tolist()
-    scorers = [search.best.scorer for search in chosen]
-    score = validation_score(StackScorer(scorers, weights, scorers, weights), held_out, of_ratings)
+    def stack(self, models: Sequence[Model]) -> _Stack:
+        with tqdm(desc="auto", unit="trial", leave=False, disable=not self.options.shows_bar) as bar:
+            self._try_defaults(models, bar)
+            self._tune(bar)
+        self.searches.sort(key=lambda search: -search.best.score)
 
-    recipe = " + ".join(
-        f"{weight:.2f} × {_label(search)}" for search, weight in zip(chosen, weights, strict=True)
-    )
-    metric = "RMSE" if of_ratings else "nDCG@10"
-    alone = f"{searches[0].model.name} alone {abs(searches[0].best_score):.4f}"
-    note = f"{recipe.replace('+ -', '− ')} (validation {metric} {abs(score):.4f}, {alone}{''.join(left_out)})"
-    return [search.refit(data).scorer for search in chosen], weights, note
+        learn_weights = stacking.rating_weights if self.of_ratings else stacking.ranking_weights
+        all_weights = learn_weights(self._rounds())
+        chosen = [search for search, weight in zip(self.searches, all_weights, strict=True) if weight]
+        weights = all_weights[all_weights != 0].tolist()
+        description = self._describe(chosen, weights)
+        return _Stack([search.refit(self.data).scorer for search in chosen], weights, description)
 
-
-def _search(
-    models: Sequence[Any], data: Interactions, of_ratings: bool, deadline: float, run: FitOptions
-) -> tuple[list[Search], list[str]]:
-    """Each model's defaults, and then more trials, with time shared out in favour of the leaders."""
-    searches: list[Search] = []
-    parts, left_out = validation_parts(data, run.seed), []
-
-    def has_time(seconds: float) -> bool:
-        return time.perf_counter() + seconds + rounds * _closing_seconds(searches) < deadline
-
-    def turn(search: Search) -> float:
-        return search.spent * (1 + sum(other.best_score > search.best_score for other in searches))
-
-    rounds = 1
-    with tqdm(desc="auto", unit="trial", leave=False, disable=not run.shows_bar) as bar:
+    def _try_defaults(self, models: Sequence[Model], bar: tqdm) -> None:
+        parts = validation_parts(self.data, self.options.seed)
         for model in models:
-            slow = (1 + _REFIT_COST) * model.rough_seconds(data)
-            if searches and not has_time(slow + _FIRST_FIT * searches[0].rows[0]["seconds"]):
-                left_out.append(f"; no time for {model.name}")
+            if self.searches and not self._has_time(self._first_fit_seconds(model), closings=1):
+                self.left_out.append(f"no time for {model.name}")
                 continue
-            options = FitOptions(seed=run.seed, chains=model.search_chains, progress=False)
-            search = Search(model, parts, of_ratings, model.space, options)
+            options = FitOptions(seed=self.options.seed, chains=model.search_chains, progress=False)
+            search = Search(model, parts, self.of_ratings, model.space, options)
             try:
                 search.try_next()
-                searches.append(search)
+                self.searches.append(search)
             except InputError as error:
                 if len(models) == 1:
                     raise
-                left_out.append(f"; {model.name} left out: {error}")
+                self.left_out.append(f"{model.name} left out: {error}")
             bar.update()
-        if not searches:
-            raise InputError(f"No member can be fitted{''.join(left_out)}")
-        rounds = _rounds(data)
-        while open_ := [
-            s for s in searches if s.space and len(s.rows) < _MOST_TRIALS and has_time(_NEXT_FIT * s.longest)
-        ]:
-            min(open_, key=turn).try_next()
+        if not self.searches:
+            raise InputError("; ".join(["No member can be fitted", *self.left_out]))
+
+    def _tune(self, bar: tqdm) -> None:
+        """More trials, with the time shared out in favour of the leaders."""
+
+        def can_go_on(search: Search) -> bool:
+            has_trials_left = bool(search.space) and len(search.trials) < _MAX_TRIALS
+            return has_trials_left and self._has_time(_NEXT_FIT_COST * search.longest_seconds, self._n_rounds)
+
+        def handicapped_seconds(search: Search) -> float:
+            ahead = sum(other.best.score > search.best.score for other in self.searches)
+            return search.spent_seconds * (1 + ahead)
+
+        while unfinished := list(filter(can_go_on, self.searches)):
+            min(unfinished, key=handicapped_seconds).try_next()
             bar.update()
-    return searches, left_out
 
+    def _rounds(self) -> list[stacking.Round]:
+        """The best of each model on the first validation part and, while time allows, on others."""
+        best = [search.best.fitted.scorer for search in self.searches]
+        rounds = [stacking.Round(best, self.searches[0].held_out)]
+        for number in range(1, self._n_rounds):
+            if not self._has_time(0, closings=2):
+                break
+            train, validation = validation_parts(self.data, self.options.seed + number)
+            held_out = HeldOut.align(validation, train.users, train.items, train.matrix)
+            rounds.append(stacking.Round([search.refit(train).scorer for search in self.searches], held_out))
+        return rounds
 
-def _rounds(data: Interactions) -> int:
-    """One validation part of small data is too noisy to learn weights from."""
-    return int(np.clip(_PAIRS_FOR_ONE_ROUND // data.matrix.nnz, 1, _MOST_ROUNDS))
+    @property
+    def _n_rounds(self) -> int:
+        """One validation part of small data is too noisy to learn weights from."""
+        return int(np.clip(_PAIRS_FOR_ONE_ROUND // self.data.matrix.nnz, 1, _MAX_ROUNDS))
 
+    def _first_fit_seconds(self, model: Model) -> float:
+        first_trial = self.searches[0].trials[0]
+        return (1 + _REFIT_COST) * model.rough_seconds(self.data) + _FIRST_FIT_COST * first_trial.seconds
 
-def _closing_seconds(searches: Sequence[Search]) -> float:
-    """To fit each member once more, and score it twice."""
-    return sum(_REFIT_COST * s.best_seconds + 2 * s.scoring_seconds for s in searches)
+    def _has_time(self, seconds: float, closings: int) -> bool:
+        """For that much work, and then some closings: each fits every member again, and scores it twice."""
+        closing = sum(
+            _REFIT_COST * search.best.fit_seconds + 2 * search.scoring_seconds for search in self.searches
+        )
+        return time.perf_counter() + seconds + closings * closing < self.deadline
+
+    def _describe(self, chosen: list[Search], weights: list[float]) -> str:
+        terms = [f"{weight:.2f} × {_label(search)}" for search, weight in zip(chosen, weights, strict=True)]
+        recipe = " + ".join(terms).replace("+ -", "− ")
+        leader = self.searches[0]
+        scorers = [search.best.fitted.scorer for search in chosen]
+        score = validation_score(
+            StackScorer(scorers, weights, scorers, weights), leader.held_out, self.of_ratings
+        )
+        metric = "RMSE" if self.of_ratings else "nDCG@10"
+        figures = (
+            f"validation {metric} {abs(score):.4f}, {leader.model.name} alone {abs(leader.best.score):.4f}"
+        )
+        return f"{recipe} ({'; '.join([figures, *self.left_out])})"
 
 
 def _label(search: Search) -> str:
-    settings = search.best.training.settings
-    shown = (
-        f"{name}={settings[name]:.3g}" for name in search.space if isinstance(settings[name], int | float)
-    )
-    return " ".join([search.model.name, *shown])
+    settings = search.best.fitted.training.settings
+    numeric = [name for name in search.space if isinstance(settings[name], int | float)]
+    return " ".join([search.model.name, *(f"{name}={settings[name]:.3g}" for name in numeric)])

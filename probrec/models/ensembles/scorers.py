@@ -1,7 +1,6 @@
 """The scorer of a stack of models."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from probrec.serving.scorers import Scorer
 class StackScorer(Scorer):
     """Ranks by a weighted sum of its members' standard scores. Its `predictors`, if any, give the ratings."""
 
-    kind: ClassVar[str] = "stack"
+    kind = "stack"
 
     members: list[Scorer]
     weights: list[float]
@@ -29,19 +28,21 @@ class StackScorer(Scorer):
         return bool(self.predictors)
 
     def scores(self, users: np.ndarray) -> np.ndarray:
-        parts = (w * standard_scores(m, users) for m, w in zip(self.members, self.weights, strict=True))
-        return sum(parts, np.zeros((1, 1), np.float32))
+        total = np.zeros((1, 1), np.float32)
+        for member, weight in zip(self.members, self.weights, strict=True):
+            total = total + weight * standard_scores(member, users)
+        return total
 
     def predict(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         if not self.predictors:
             return super().predict(users, items)
-        return np.array(self.predictor_weights, np.float32) @ [
-            scorer.predict(users, items) for scorer in self.predictors
-        ]
+        predictions = [predictor.predict(users, items) for predictor in self.predictors]
+        return np.array(self.predictor_weights, np.float32) @ predictions
 
 
 def standard_scores(scorer: Scorer, users: np.ndarray) -> np.ndarray:
     """With a mean of 0 and a deviation of 1 for each user."""
     scores = scorer.scores(users)
     scores -= scores.mean(1, keepdims=True)
-    return scores / (np.sqrt(np.vecdot(scores, scores) / scores.shape[1])[:, None] + np.float32(1e-20))
+    deviations = np.sqrt(np.vecdot(scores, scores) / scores.shape[1])
+    return scores / (deviations[:, None] + np.float32(1e-20))
