@@ -26,6 +26,7 @@ bench-gpu: $(VENV)/.bench $(VENV)/.cuda
 	$(BIN)/python -m benchmarks fitting ranking huge
 
 docs: $(VENV)/.dev
+	$(BIN)/python docs/catalogue.py
 	$(BIN)/python docs/reference.py site
 
 $(BIN)/python:

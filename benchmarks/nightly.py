@@ -65,7 +65,7 @@ def reading(path, prefix):
 
 
 def one_list(name):
-    """µs for a known and a new user: HPF, WMF, implicit, and implicit with its row ready."""
+    """µs for a known and a new user: HPF and WMF as arrays and in a frame, implicit, and its row ready."""
     from implicit.cpu.als import AlternatingLeastSquares
 
     train = public_split(name)[0]
@@ -74,6 +74,8 @@ def one_list(name):
     histories, calls = [train.items.ids[row.indices].tolist() for row in rows], []
     for fit in (pr.fit(model, train, chains=1, steps=5) for model in (HPF(64), WMF(64))):
         calls += [
+            lambda n, fit=fit: fit.recommend_one(ids[n]),
+            lambda n, fit=fit: fit.recommend_one(history=histories[n]),
             lambda n, fit=fit: fit.recommend(ids[n]),
             lambda n, fit=fit: fit.recommend(history=histories[n]),
         ]
@@ -111,6 +113,6 @@ def main():
             print(f"10M rows, ids as {prefix}17: {ours:.2f} s, pandas {theirs:.2f} s ({ours / theirs:.2f}×)")
     for name in ("ml-1m", "gowalla") * installed("implicit"):
         print(
-            f"One list on {name}, µs, known and new: HPF, WMF, implicit, its row ready",
+            f"One list on {name}, µs, known and new: HPF, its frame, WMF, its frame, implicit, row ready",
             in_new_process(one_list, name),
         )

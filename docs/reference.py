@@ -12,6 +12,7 @@ PAGES = [
     "probrec.datasets",
     "probrec.distributed",
     "probrec.evaluation.metrics",
+    "probrec.extend",
     "probrec.testing",
 ]
 
@@ -19,12 +20,11 @@ PAGES = [
 def build(folder):
     import probrec
 
-    for name in probrec.__all__:  # they load on first use, and pdoc looks only at what is loaded
-        setattr(probrec, name, getattr(probrec, name))
+    # The names load on first use, and pdoc looks only at what is loaded.
+    for package in (probrec, probrec.models):
+        vars(package).update({name: getattr(package, name) for name in [*package.__all__, "__all__"]})
     probrec.__all__ = [name for name in probrec.__all__ if not isinstance(getattr(probrec, name), type(sys))]
     modules = {name: pdoc.doc.Module.from_name(name) for name in PAGES}
-    fit = modules["probrec"].members["Fit"]
-    fit.own_members = list(fit.members.values())  # its methods come from several private classes
     pdoc.render.configure(docformat="google", show_source=False)
     Path(folder).mkdir(exist_ok=True)
     for name, module in modules.items():

@@ -38,6 +38,7 @@ _HOMES = {
 _SUBMODULES = {
     "datasets": "datasets",
     "distributed": "distributed",
+    "extend": "extend",
     "metrics": "evaluation.metrics",
     "models": "models",
     "testing": "testing",

@@ -5,55 +5,94 @@ class TestMine(probrec.testing.Contract):
 """
 
 import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
+import jax
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+from numpy.testing import assert_allclose, assert_raises_regex
+from pandas.testing import assert_frame_equal
 
-import probrec as pr
+from probrec.api.evaluate import evaluate
+from probrec.api.fit import Fit
+from probrec.api.fitting import fit
+from probrec.api.loading import load
 from probrec.data.interactions import Interactions
+from probrec.data.splits import Split, split
+from probrec.errors import InputError
+from probrec.models.neighbours.popular import Popular
+from probrec.models.poisson.variants import ModelLike, as_model
+from probrec.serving.abilities import EXPLANATIONS, INTERVALS, NEW_ITEMS, NEW_USERS, QUICK_UPDATES
+from probrec.serving.training import Settings
 
-_GROUPS, _USERS, _ITEMS = 4, 120, 60
+_USERS = 120
+_ITEMS = 60
+_KINDS = ("red wine", "green tea", "blue cheese", "brown bread")
+_DRAWS = 2000
 
 
-def planted(ratings: bool = False) -> tuple[Interactions, Interactions]:
-    """Four taste groups, with titles that tell them apart. The last user and the last item have no rows."""
+@cache
+def planted(ratings: bool = False) -> Split:
+    """Four taste groups, with titles that tell them apart. The last user and the last item have no rows.
+
+    User "u7" and item "i7" are in group 7 % 4.
+    """
     rng = np.random.default_rng(0)
-    liked = np.arange(_USERS)[:, None] % _GROUPS == np.arange(_ITEMS) % _GROUPS
-    used = rng.random(liked.shape) < np.where(liked, 0.7, 0.5 if ratings else 0.02)
-    used[-1], used[:, -1] = False, False
-    users, items = [f"u{n}" for n in range(_USERS)], [f"i{n}" for n in range(_ITEMS)]
-    kinds = ("red wine", "green tea", "blue cheese", "brown bread")
-    titles = [f"{kinds[n % _GROUPS]} {n}" for n in range(_ITEMS)]
-    values = used * (2 + 2 * liked + rng.integers(2, size=used.shape)) if ratings else used
+    groups = len(_KINDS)
+    is_liked = np.arange(_USERS)[:, None] % groups == np.arange(_ITEMS) % groups
+    is_used = rng.random(is_liked.shape) < np.where(is_liked, 0.7, 0.5 if ratings else 0.02)
+    is_used[-1] = False
+    is_used[:, -1] = False
+    values = is_used * (2 + 2 * is_liked + rng.integers(2, size=is_used.shape)) if ratings else is_used
+
+    users = [f"u{number}" for number in range(_USERS)]
+    items = [f"i{number}" for number in range(_ITEMS)]
+    kinds = np.resize(_KINDS, _ITEMS)
+    titles = [f"{kind} {number}" for number, kind in enumerate(kinds)]
     feedback = "ratings" if ratings else "counts"
     data = Interactions.from_sparse(sp.csr_array(values), users=users, items=items, feedback=feedback)
-    table = pd.DataFrame({"item": items, "text": titles, "kind": np.resize(kinds, _ITEMS)})
-    return pr.split(data.with_items(table, features="kind"))
+    table = pd.DataFrame({"item": items, "text": titles, "kind": kinds})
+    return split(data.with_items(table, features="kind"))
+
+
+def planted_groups(ids: Iterable[str]) -> set[int]:
+    return {int(name[1:]) % len(_KINDS) for name in ids}
 
 
 class Contract:
-    """Set `model`, and perhaps `options` for `fit`. The model must take its sizes from the data."""
+    """Set `model`, and perhaps `options` for `fit`. The model must take its sizes from the data.
 
-    model: ClassVar[Any]
-    options: ClassVar[dict[str, Any]] = {}
+    Each ability is tested if the fit has it. If not, the request must be refused.
+    """
+
+    model: ClassVar[ModelLike]
+    options: ClassVar[Settings] = {}
     personal: ClassVar[bool] = True  # whether its lists should beat popularity, or its ratings the mean
 
     @classmethod
-    def parts(cls) -> tuple[Interactions, Interactions]:
-        return planted(getattr(cls.model, "predicts_ratings", False))
+    def parts(cls) -> Split:
+        return planted(as_model(cls.model).predicts_ratings)
 
     @classmethod
-    def fit_anew(cls) -> Any:
-        return pr.fit(cls.model, cls.parts()[0], **cls.options)
+    def fit_anew(cls) -> Fit:
+        return fit(cls.model, cls.parts()[0], **cls.options)
 
     @classmethod
     @cache
-    def fitted(cls) -> Any:
+    def fitted(cls) -> Fit:
         return cls.fit_anew()
+
+    @classmethod
+    @cache
+    def loaded(cls) -> Fit:
+        with tempfile.TemporaryDirectory() as folder:
+            cls.fitted().save(Path(folder, "model"))
+            return load(Path(folder, "model"))
 
     @classmethod
     def check(cls) -> None:
@@ -62,21 +101,23 @@ class Contract:
             if name.startswith("test_"):
                 getattr(cls(), name)()
 
+    # Lists
+
     def test_it_finds_planted_tastes(self) -> None:
         train, test = self.parts()
-        if train.values.max() > 1:
-            error = pr.evaluate(self.fitted(), test, metrics="rmse")["rmse"] / test.values.std()
+        if train.feedback == "ratings":
+            error = evaluate(self.fitted(), test, metrics="rmse")["rmse"] / test.values.std()
             assert error < (0.7 if self.personal else 1.05), f"The RMSE is {error} of the mean rating's"
             return
-        ours, popular = (
-            pr.evaluate(f, test)["ndcg@10"] for f in (self.fitted(), pr.fit(pr.models.Popular(), train))
-        )
+        ours = evaluate(self.fitted(), test, metrics="ndcg")["ndcg@10"]
+        popular = evaluate(fit(Popular(), train), test, metrics="ndcg")["ndcg@10"]
         assert ours >= (2 if self.personal else 1) * popular, (
             f"nDCG@10 is {ours}, and popularity has {popular}"
         )
 
     def test_a_full_list_holds_each_unseen_item_once_best_first(self) -> None:
-        lists, seen = self.fitted().recommend(n=_ITEMS + 5), self.parts()[0].to_frame()
+        lists = self.fitted().recommend(n=_ITEMS + 5)
+        seen = self.parts()[0].to_frame()
         assert len(lists) == _USERS * _ITEMS - len(seen)
         assert not pd.concat([lists, seen]).duplicated(["user", "item"]).any()
         assert np.isfinite(lists["score"]).all()
@@ -85,9 +126,9 @@ class Contract:
     def test_predictions_are_the_scores_of_the_lists(self) -> None:
         with_rows = self.fitted().users.ids[:-1]  # the last user gets popular items
         lists = self.fitted().recommend(with_rows, n=3)
-        bounds = getattr(self.fitted().scorer, "bounds", None)
-        scores = lists["score"].clip(*() if bounds is None else bounds)
-        np.testing.assert_allclose(self.fitted().predict(lists)["prediction"], scores, rtol=1e-3, atol=1e-5)
+        rating_range = self.fitted().scorer.rating_range
+        scores = lists["score"] if rating_range is None else lists["score"].clip(*rating_range)
+        assert_allclose(self.fitted().predict(lists)["prediction"], scores, rtol=1e-3, atol=1e-5)
 
     def test_filters_keep_the_order_of_the_rest(self) -> None:
         best = self.fitted().recommend("u1", n=8)["item"].tolist()
@@ -95,31 +136,120 @@ class Contract:
         assert self.fitted().recommend("u1", candidates=best[::-2])["item"].tolist() == best[1::2]
 
     def test_chunks_change_nothing(self) -> None:
-        pd.testing.assert_frame_equal(self.fitted().recommend(chunk_size=7), self.fitted().recommend())
+        assert_frame_equal(self.fitted().recommend(chunk_size=7), self.fitted().recommend())
 
     def test_an_unknown_id_is_named(self) -> None:
-        with np.testing.assert_raises_regex(pr.InputError, "nobody"):
+        with assert_raises_regex(InputError, "nobody"):
             self.fitted().recommend("nobody")
 
     def test_a_seed_gives_the_same_scores(self) -> None:
-        lists = self.fitted().recommend(n=3)
-        again, first = (fit.predict(lists)["prediction"] for fit in (self.fit_anew(), self.fitted()))
-        np.testing.assert_allclose(again, first, rtol=0.02, atol=1e-4)
+        """To the last bit on a CPU. An accelerator adds in an order of its own."""
+        everyone = np.arange(_USERS)
+        first = self.fitted().scorer.scores(everyone)
+        tolerance = 0 if jax.default_backend() == "cpu" else 0.02 * np.abs(first).max()
+        assert_allclose(self.fit_anew().scorer.scores(everyone), first, rtol=0, atol=tolerance)
 
     def test_it_loads_without_its_source(self) -> None:
-        with tempfile.TemporaryDirectory() as folder:
-            self.fitted().save(Path(folder, "model"))
-            loaded = pr.load(Path(folder, "model"))
-        interval = 0.9 if loaded.has_intervals else None
-        pd.testing.assert_frame_equal(*(f.recommend(interval=interval) for f in (loaded, self.fitted())))
-        assert loaded.posterior.keys() == self.fitted().posterior.keys()
+        interval = 0.9 if self.fitted().has_intervals else None
+        assert_frame_equal(
+            self.loaded().recommend(interval=interval), self.fitted().recommend(interval=interval)
+        )
+        assert type(self.loaded().result) is type(self.fitted().result)
+        assert self.loaded().posterior.keys() == self.fitted().posterior.keys()
 
-    def test_posterior_draws_agree_with_the_scores(self) -> None:
-        fit = self.fitted()
-        if fit.structure and fit.has_intervals:
-            best = fit.recommend("u1", n=3)
-            tree = fit.to_arviz("u1", best["item"], draws=2000, prior=False)
-            np.testing.assert_allclose(
-                tree.posterior["pair_rate"].mean(["chain", "draw"])[0], best["score"], rtol=0.15
-            )
-            assert np.isfinite(tree.log_likelihood["counts"]).all()
+    # Abilities
+
+    def test_a_new_user_gets_items_of_their_group(self) -> None:
+        history = self._values_of_group_one()
+        if NEW_USERS.name not in self.fitted().abilities:
+            with assert_raises_regex(InputError, "cannot serve a new user"):
+                self.fitted().recommend(history=history)
+            return
+        before = self.fitted().recommend(n=2)
+        lists = self.fitted().recommend(history=history, n=3)
+        assert len(lists) == 3
+        assert not set(lists["item"]) & set(history)
+        assert not self.personal or planted_groups(lists["item"]) == {1}
+        assert_frame_equal(self.loaded().recommend(history=history, n=3), lists, atol=1e-5)
+        assert_frame_equal(self.fitted().recommend(n=2), before)
+
+    def test_a_quick_update_takes_a_new_user(self) -> None:
+        history = self._values_of_group_one()
+        rows = pd.DataFrame({"user": "fresh", "item": list(history), "value": list(history.values())})
+        if QUICK_UPDATES.name not in self.fitted().abilities:
+            with assert_raises_regex(InputError, "no update but a refit"):
+                self.fitted().update(rows, refit=False)
+            return
+        updated = self.loaded().update(rows, refit=False)
+        assert updated.users.ids.tolist() == [*self.fitted().users.ids, "fresh"]
+        assert not self.personal or planted_groups(updated.recommend("fresh", 3)["item"]) == {1}
+        assert not self.personal or planted_groups(updated.recommend("u2", 1)["item"]) == {2}
+
+    def test_past_items_of_the_group_explain_a_score(self) -> None:
+        (best,) = self.fitted().recommend("u1", 1).itertuples()
+        if EXPLANATIONS.name not in self.fitted().abilities:
+            with suppress(InputError):
+                assert self.fitted().explain("u1", best.item).items is None
+            return
+        explanation = self.loaded().explain("u1", best.item)
+        assert explanation.items is not None
+        past_items = explanation.items.iloc[:-1]  # the last row is only what these leave of the score
+        train = self.parts()[0]
+        assert set(past_items["item"]) == set(train.to_frame().query("user == 'u1'")["item"])
+        assert_allclose(explanation.score, best.score, rtol=1e-4)
+        if self.personal:
+            baseline = train.values.mean() if train.feedback == "ratings" else 0
+            assert planted_groups(past_items["item"][:2]) == {1}
+            assert_allclose(past_items["contribution"].sum(), best.score - baseline, rtol=0.35)
+
+    def test_a_new_item_finds_its_group(self) -> None:
+        table = {"novel": "green tea"}
+        if NEW_ITEMS.name not in self.fitted().abilities:
+            with assert_raises_regex(InputError, "cannot score new items"):
+                self.fitted().add_items(table)
+            return
+        larger = self.fitted().add_items(table)
+        users = self.fitted().users.ids[:-1]
+        scores = larger.predict([(user, "novel") for user in users])["prediction"]
+        assert scores.groupby(np.arange(len(users)) % len(_KINDS)).mean().idxmax() == 1
+        assert_frame_equal(
+            larger.recommend(users, exclude=["novel"]), self.fitted().recommend(users), atol=1e-5
+        )
+
+    def test_posterior_draws_agree_with_the_scores_and_their_intervals(self) -> None:
+        result = self.fitted().result
+        if not INTERVALS.held_by(result):
+            with assert_raises_regex(InputError, "no uncertainty"):
+                self.fitted().recommend("u1", interval=0.9)
+            return
+        best = self.fitted().recommend("u1", n=3, interval=0.9)
+        assert ((best["lower"] < best["upper"]) & (best["std"] > 0)).all()
+        users = self.fitted().users.indices(best["user"])
+        items = self.fitted().items.indices(best["item"])
+        uncertainty = result.uncertainty()
+        rng = np.random.default_rng(0)
+        draws = np.array([uncertainty.draw(rng).predict(users, items) for _ in range(_DRAWS)], float)
+        _, variance = uncertainty.moments(users, items)
+        standard_errors = np.sqrt(variance / _DRAWS)
+        assert (np.abs(draws.mean(0) - best["score"]) < 5 * standard_errors + 1e-4 * best["score"]).all()
+        assert_allclose(draws.std(0), np.sqrt(variance), rtol=0.15)
+
+    def test_the_export_to_arviz_holds_the_same_rates(self) -> None:
+        if self.fitted().structure is None:
+            with assert_raises_regex(InputError, "no posterior of counts"):
+                self.fitted().to_arviz()
+            return
+        best = self.fitted().recommend("u1", n=3)
+        tree = self.fitted().to_arviz("u1", best["item"], draws=_DRAWS, prior=False)
+        factors = self.fitted().result.factors()
+        assert factors is not None
+        rates = factors.predict(
+            self.fitted().users.indices(best["user"]), self.fitted().items.indices(best["item"])
+        )
+        assert_allclose(tree.posterior["pair_rate"].mean(["chain", "draw"])[0], rates, rtol=0.15)
+        assert np.isfinite(tree.log_likelihood["counts"]).all()
+
+    def _values_of_group_one(self) -> dict[str, int]:
+        if self.parts()[0].feedback == "ratings":
+            return {"i1": 5, "i5": 5, "i9": 5, "i13": 5, "i0": 2, "i2": 2, "i3": 2}
+        return {"i1": 1, "i5": 1, "i9": 1, "i13": 1}

@@ -2,6 +2,7 @@ import os
 import tempfile
 import warnings
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -64,6 +65,22 @@ def public():
     if not os.environ.get("PROBREC_DATA"):
         pytest.skip("PROBREC_DATA is not set")
     return pr.datasets.load
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """In a search, each fit takes a second, and nothing else takes any time."""
+    clock = SimpleNamespace(now=0.0)
+
+    def slow_train(*arguments):
+        clock.now += 1
+        return pr.models.training.train(*arguments)
+
+    fake_time = SimpleNamespace(perf_counter=lambda: clock.now)
+    for module in ("selection.tune", "models.ensembles.auto_engine", "models.ensembles.search"):
+        monkeypatch.setattr(f"probrec.{module}.time", fake_time)
+    monkeypatch.setattr("probrec.models.ensembles.search.train", slow_train)
+    return clock
 
 
 class InPython:

@@ -1,6 +1,7 @@
 """The examples of the README and the manual, run as written."""
 
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -43,6 +44,11 @@ def test_the_reference_builds(tmp_path):
     subprocess.run([sys.executable, ROOT / "docs" / "reference.py", tmp_path], check=True)
     page = (tmp_path / "probrec.html").read_text(encoding="utf-8")
     assert all(f'id="{name}"' in page for name in ("fit", "read", "Fit.recommend", "Fit.update"))
+
+
+def test_the_catalogue_shows_what_the_protocols_say():
+    catalogue = runpy.run_path(ROOT / "docs" / "catalogue.py")
+    assert catalogue["table"]() in catalogue["PAGE"].read_text("utf-8"), "Run make docs."
 
 
 def test_links_lead_somewhere():

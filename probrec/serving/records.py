@@ -28,10 +28,8 @@ class Record:
         if "kind" not in vars(cls):
             cls.kind = cls.__name__
         earlier = _CLASSES.get(cls.kind, cls)
-        if earlier.__module__ != cls.__module__:
-            raise TypeError(
-                f"{earlier.__module__} has the kind {cls.kind!r} too. Give {cls.__name__} another."
-            )
+        if earlier.__module__.startswith("probrec.") and earlier.__module__ != cls.__module__:
+            raise TypeError(f"probrec has the kind {cls.kind!r} already. Give {cls.__name__} another.")
         _CLASSES[cls.kind] = cls
 
 

@@ -80,9 +80,8 @@ class ItemWeights(Result):
         return self.of(histories.to_csr(), self.scorer.right)
 
     def explain(self, user: int, history: sp.csr_array, item: int) -> np.ndarray:
-        return self.fold_in(Histories.of(one_item_each(history))).scorer.scores(np.arange(history.nnz))[
-            :, item
-        ]
+        as_users = self.fold_in(Histories.of(one_item_each(history)))
+        return as_users.scorer.scores(np.arange(history.nnz))[:, item]
 
 
 def one_item_each(history: sp.csr_array) -> sp.csr_array:

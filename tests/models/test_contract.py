@@ -7,6 +7,7 @@ import pytest
 import variants
 
 import probrec as pr
+from probrec.serving.abilities import abilities_of
 from probrec.testing import Contract
 
 CASES = {name: (model(), {}) for name, model in pr.models.MODELS.items()}
@@ -26,6 +27,8 @@ def test_the_contract(case):
         personal = case not in ("popular", "bias")
 
     Suite.check()
+    if type(Suite.model) is pr.models.MODELS.get(case):
+        assert Suite.fitted().abilities == abilities_of(Suite.model.result_kind, type(Suite.model))
 
 
 def test_the_contract_catches_a_model_that_learns_no_tastes():
@@ -33,7 +36,7 @@ def test_the_contract_catches_a_model_that_learns_no_tastes():
         model = pr.models.Popular()
 
     with pytest.raises(AssertionError, match="popularity"):
-        Suite.check()
+        Suite().test_it_finds_planted_tastes()
 
 
 @pytest.mark.parametrize("name", ["ctmp", "lda", "wmf", "mf"])
