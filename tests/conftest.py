@@ -31,6 +31,14 @@ def pytest_configure(config):
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test on real data is slow by nature."""
+    for item in items:
+        if "public" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session")
 def small():
     """30 × 40 counts, with an empty row, an empty column, and a row longer than any tile."""

@@ -21,6 +21,7 @@ def blocks(language):
     return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
+@pytest.mark.slow
 def test_python_and_command_line_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}

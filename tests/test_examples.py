@@ -14,6 +14,7 @@ CLAIMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", [path.stem for path in sorted(FOLDER.glob("*.py"))])
 def test_an_example_shows_what_it_claims(name, tmp_path, monkeypatch):

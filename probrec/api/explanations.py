@@ -1,11 +1,11 @@
 """Why a user's score of an item is what it is."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from probrec.data.vocabulary import Id
 from probrec.serving.abilities import EXPLANATIONS
 from probrec.serving.fitted import Fitted
 from probrec.serving.scorers import FactorScorer
@@ -27,7 +27,7 @@ class Explanation:
         return "\n".join([f"score {self.score:.4g}", *accounts])
 
 
-def explain(fitted: Fitted, user_id: Hashable, item_id: Hashable) -> Explanation:
+def explain(fitted: Fitted, user_id: Id, item_id: Id) -> Explanation:
     (user,) = fitted.users.indices([user_id])
     (item,) = fitted.items.indices([item_id])
     if fitted.fallback is not None and fitted.fallback.is_cold[user]:

@@ -1,13 +1,12 @@
 """What a model has learned of the items: vectors, similar items, and each factor's items and words."""
 
-from collections.abc import Hashable, Iterable
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
 from probrec.api import frames
-from probrec.data.vocabulary import Vocabulary
+from probrec.data.vocabulary import Ids, Vocabulary
 from probrec.errors import InputError, check_count, note_unused
 from probrec.serving.fitted import Fitted
 from probrec.serving.ranking import top_lists
@@ -27,7 +26,7 @@ def _by_id(factors: np.ndarray, owners: Vocabulary) -> pd.DataFrame:
     return pd.DataFrame(factors, owners.ids.rename(owners.role), copy=True).add_prefix("f")
 
 
-def similar_items(fitted: Fitted, ids: Hashable | Iterable[Hashable], n: int) -> pd.DataFrame:
+def similar_items(fitted: Fitted, ids: Ids, n: int) -> pd.DataFrame:
     check_count("n", n)
     items = fitted.items.indices(ids)
     is_described = None

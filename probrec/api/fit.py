@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -14,14 +14,14 @@ import scipy.sparse as sp
 from probrec.api import explanations, factors, later_rows, lists, new_items, predictions, updates
 from probrec.api.code import Code
 from probrec.api.explanations import Explanation
-from probrec.api.lists import LIST_OPTIONS, Ids, ListOptions, Recommendation
+from probrec.api.lists import LIST_OPTIONS, ListOptions, Recommendation
 from probrec.api.model_file import write_fitted
 from probrec.api.new_users import History
 from probrec.api.signatures import takes_options
 from probrec.data.columns import Column, Columns
 from probrec.data.interactions import Interactions
 from probrec.data.log import Log
-from probrec.data.vocabulary import Vocabulary
+from probrec.data.vocabulary import Id, Ids, Vocabulary
 from probrec.errors import InputError
 from probrec.files import FilePath, locked
 from probrec.models.base import Model
@@ -148,7 +148,7 @@ class Fit:
         return lists.lists_in_chunks(self.fitted, users, n, ListOptions(**options))
 
     def recommend_one(
-        self, user: Hashable | None = None, n: int = 10, *, history: History | None = None
+        self, user: Id | None = None, n: int = 10, *, history: History | None = None
     ) -> Recommendation:
         """One list as two arrays, `items` and `scores`, for a live request that cannot wait for a frame.
 
@@ -183,7 +183,7 @@ class Fit:
 
     # What it has learned
 
-    def explain(self, user: Hashable, item: Hashable) -> Explanation:
+    def explain(self, user: Id, item: Id) -> Explanation:
         """What each factor, and each of the user's training items, adds to the score of their list."""
         return explanations.explain(self.fitted, user, item)
 

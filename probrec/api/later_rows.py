@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from probrec.data.columns import Maybe
+from probrec.data.columns import Column, Maybe
 from probrec.data.interactions import Interactions
 from probrec.data.io.catalogue import SideTables
 from probrec.data.io.reading import Batch
@@ -50,7 +50,7 @@ def read_later(fitted: Fitted, rows: object, options: Settings, needs_values: bo
 
     recalled = replace(reading, context=None, is_binary=False)
     if reading.text:  # later rows may come without titles
-        text = [Maybe(column) if isinstance(column, str) else column for column in reading.text]
+        text: list[Column] = [Maybe(column) if isinstance(column, str) else column for column in reading.text]
         recalled = replace(recalled, text=text)
     return LaterRows(read_more(rows, recalled, options, needs_values), tables)
 

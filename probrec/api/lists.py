@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from os import PathLike
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,7 +13,7 @@ import scipy.sparse as sp
 from probrec.api import frames
 from probrec.api.new_users import SOMEONE, History, fold_in, one_history, with_new_users, with_users
 from probrec.data.io.side_files import is_table, read_items
-from probrec.data.vocabulary import as_index
+from probrec.data.vocabulary import Id, Ids, as_index
 from probrec.errors import InputError, check_count, note_unused
 from probrec.serving.fitted import Fitted
 from probrec.serving.host_ranking import Allowed, Entries, top_n
@@ -28,8 +27,7 @@ if TYPE_CHECKING:
 
     from probrec.inference.options import Devices
 
-Ids: TypeAlias = Hashable | Iterable[Hashable]
-ItemChoice: TypeAlias = Ids | Mapping[Hashable, Ids] | pd.DataFrame | PathLike[str]
+ItemChoice: TypeAlias = Ids | Mapping[Id, Ids] | pd.DataFrame  # or a table's path
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +72,7 @@ class Recommendation(NamedTuple):
     scores: np.ndarray
 
 
-def one_list(fitted: Fitted, user: Hashable | None, n: int, history: History | None) -> Recommendation:
+def one_list(fitted: Fitted, user: Id | None, n: int, history: History | None) -> Recommendation:
     if (user is None) == (history is None):
         raise InputError("Give either a user or a history.")
     if history is not None and not _is_one_history(history):

@@ -1,8 +1,7 @@
 """Users who were not in the training data: reading their histories, and folding them in."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from os import PathLike
 from typing import TypeAlias
 
 import numpy as np
@@ -15,7 +14,7 @@ from probrec.data.feedback import LARGEST_VALUE, capped
 from probrec.data.interactions import Interactions
 from probrec.data.io.reading import read
 from probrec.data.io.side_files import is_table
-from probrec.data.vocabulary import Vocabulary, as_index
+from probrec.data.vocabulary import Id, Ids, Vocabulary, as_index
 from probrec.errors import InputError
 from probrec.serving.abilities import NEW_USERS
 from probrec.serving.fitted import Fitted
@@ -24,8 +23,8 @@ from probrec.serving.results import Result
 
 SOMEONE = Vocabulary(["new"], "user")
 
-# One user's items, or a mapping from items to values; or many users' rows, or a mapping from users.
-History: TypeAlias = Hashable | Iterable[Hashable] | Interactions | PathLike[str]
+# One user's items, or a mapping from items to values; or many users' rows, their path, or a mapping from users.
+History: TypeAlias = Ids | Interactions
 
 
 def fold_in(fitted: Fitted, histories: Histories) -> Result:
@@ -59,7 +58,7 @@ def one_history(fitted: Fitted, history: History) -> Histories:
         values = values[is_kept]
     else:
         items = fitted.items.known(history, "of the history")
-        counts = np.ones(len(items), np.float32)
+        counts: np.ndarray = np.ones(len(items), np.float32)
         distinct = set(items.tolist())
         if len(distinct) < len(items) or -1 in distinct:
             items, counts = np.unique(items[items >= 0], return_counts=True)
@@ -108,7 +107,7 @@ def _many_histories(fitted: Fitted, rows: Interactions) -> tuple[Vocabulary, sp.
     return Vocabulary(rows.users.ids[with_rows], "user", True), observed[with_rows]
 
 
-def _as_rows(fitted: Fitted, histories: Mapping[Hashable, History]) -> Interactions:
+def _as_rows(fitted: Fitted, histories: Mapping[Id, History]) -> Interactions:
     rows = []
     for user, history in histories.items():
         if isinstance(history, Mapping):

@@ -1,6 +1,6 @@
 """The expected values of given (user, item) pairs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from os import PathLike
 
 import numpy as np
@@ -66,7 +66,7 @@ def _as_frame(pairs: object) -> object:
         return pairs.to_frame()
     if is_table(pairs):
         return pairs
-    rows = list(pairs) if isinstance(pairs, Iterable) else [pairs]
+    rows: list[Sized] = list(pairs) if isinstance(pairs, Iterable) else [()]
     if not all(pd.api.types.is_list_like(row) and len(row) == 2 for row in rows):
         raise InputError("Expected (user, item) pairs, or a frame with those columns.")
     return pd.DataFrame(rows, columns=["user", "item"], dtype=object)

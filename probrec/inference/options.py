@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from probrec.errors import check_choice, check_count, check_positive, check_share
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from probrec.text.encoders import Encoder
 
     Guide = Callable[..., object]  # an autoguide, its class, or a function of the data
-    Optimizer = optax.GradientTransformation | Adam | str  # or any other of NumPyro's
+    Optimizer: TypeAlias = optax.GradientTransformation | Adam | str  # or any other of NumPyro's
     Devices = int | str | list[jax.Device]
 
 DEFAULT_TOLERANCE = 3e-4

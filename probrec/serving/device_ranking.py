@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.typing import ArrayLike
 
 from probrec.serving.host_ranking import Lists
 from probrec.serving.scorers import Scorer
@@ -126,7 +127,7 @@ def _pairs_by_block(hidden: sp.csr_array, layout: _Layout) -> np.ndarray:
 
 @partial(dense_jit, static_argnames=("n", "mesh"))
 def _rank_blocks(
-    scorer: Scorer, users: jax.Array, hidden: jax.Array, allowed: jax.Array | None, n: int, mesh: Mesh | None
+    scorer: Scorer, users: ArrayLike, hidden: ArrayLike, allowed: ArrayLike | None, n: int, mesh: Mesh | None
 ) -> _Best:
     rank = partial(_rank_local_blocks, n=n)
     if mesh is None:
@@ -140,7 +141,7 @@ def _rank_blocks(
 
 
 def _rank_local_blocks(
-    scorer: Scorer, users: jax.Array, hidden: jax.Array, allowed: jax.Array | None, n: int
+    scorer: Scorer, users: ArrayLike, hidden: ArrayLike, allowed: ArrayLike | None, n: int
 ) -> _Best:
     def rank(block: tuple[jax.Array, jax.Array]) -> _Best:
         users, (hidden_rows, hidden_items) = block

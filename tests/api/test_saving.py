@@ -1,3 +1,5 @@
+"""Model files of the present format."""
+
 import io
 import os
 import stat
@@ -75,42 +77,6 @@ def test_a_fit_loads_in_a_new_process(shop_fit, saved):
     pd.testing.assert_frame_equal(lists, shop_fit.recommend(["c1", "c2"]), check_dtype=False)
 
 
-def test_a_file_of_version_1_still_opens():
-    folder = FORMATS
-    lists = pr.load(folder / "v1.model").recommend(n=2, interval=0.9)
-    pd.testing.assert_frame_equal(lists, pd.read_csv(folder / "v1.csv"), check_dtype=False, rtol=1e-4)
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "pfep",
-        "ctmp",
-        "neglda",
-        "mf",
-        "item-knn",
-        "auto",
-        "graph-item",
-        "graph-walk",
-        "cotrain",
-        "profile-dnn",
-        "convmf",
-        "text-autoencoder",
-    ],
-)
-def test_other_models_of_version_1_still_open(name):
-    folder = FORMATS
-    fit, expected = (
-        pr.load(folder / f"v1-{name}.model"),
-        pd.read_csv(folder / "v1-others.csv", index_col=0).loc[name],
-    )
-    lists = (fit.add_items({"new": "red tea"}) if fit.fitted.text else fit).recommend(
-        "u0", n=3, context=fit.fitted.context and ["1"]
-    )
-    assert lists["item"].tolist() == expected["item"].tolist()
-    np.testing.assert_allclose(lists["score"], expected["score"], rtol=1e-3)
-
-
 def test_a_newer_version_is_refused(shop_fit, saved, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(storage, "FORMAT_VERSION", 99)
@@ -122,9 +88,9 @@ def test_a_newer_version_is_refused(shop_fit, saved, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "change"),
     [
-        ("scorer/item_factors", lambda x: x[:-1]),
+        ("result/scorer/item_factors", lambda x: x[:-1]),
         ("observed/indices", lambda x: x + 1000),
-        ("posterior/user_factors/rate", lambda x: x[:, 1:]),
+        ("result/posterior/user_factors/rate", lambda x: x[:, 1:]),
     ],
 )
 def test_false_sizes_are_refused(saved, name, change):
