@@ -1,20 +1,24 @@
 """Bayesian personalised ranking (Rendle, Freudenthaler, Gantner and Schmidt-Thieme 2009)."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpyro
 
 from probrec.data.interactions import Interactions
 from probrec.errors import check_count, check_positive
-from probrec.models.base import Model
-from probrec.models.factors import Data, check_factors, default_factors, typical_length
-from probrec.models.gaussian.wmf import normal_factors
+from probrec.inference.options import FitOptions
+from probrec.models.base import EngineSpec, SearchSpace, Trained
+from probrec.models.engines import iterate
+from probrec.models.factors import check_factors, check_room, default_factors, typical_length
+from probrec.models.gaussian.base import GaussianModel, hand_written, normal_factors
+from probrec.models.gaussian.results import GaussianFactors, bpr_result
 from probrec.sparse.pairs import Unused, preference_sum
 
 
 @dataclass(frozen=True)
-class BPR(Model):
+class BPR(GaussianModel):
     """Bayesian personalised ranking: a user prefers each item that they used to one that they did not.
 
         user_factors[u, k], item_factors[i, k] ~ Normal(0, precision regularization)
@@ -29,31 +33,56 @@ class BPR(Model):
     """
 
     name = "bpr"
-    space: ClassVar = {"factors": (16, 128), "regularization": (0.1, 10.0)}
+    result_kind = GaussianFactors
+    space: ClassVar[SearchSpace] = {"factors": (16, 128), "regularization": (0.1, 10.0)}
 
     factors: int | None = None
     regularization: float | None = None
     negatives: int | None = None
 
     def __call__(self, data: Interactions) -> None:
-        """It draws its own negatives, so run it under a seed, as SVI does."""
-        model = self.resolve(data)
-        theta, beta = normal_factors(data, model.factors, model.regularization)
-        negatives = Unused.of(data.matrix).draw(numpyro.prng_key(), model.negatives or 1)
+        """The model draws its own negatives, so run it under a seed, as SVI does."""
+        settings = self.settings_for(data)
+        theta, beta = normal_factors(data, settings.factors, settings.regularization)
+        negatives = Unused.of(data.matrix).draw(numpyro.prng_key(), settings.negatives)
         numpyro.factor("preferences", preference_sum(data.counts, negatives, theta, beta))
 
-    def resolve(self, data: Data) -> Self:
-        assert isinstance(data, Interactions)
-        usual = min(max(data.matrix.nnz // (16 * data.n_users), 1), 4) * 4
-        precision = self.regularization or typical_length(data) / 25
-        return replace(
-            self,
-            regularization=precision,
+    @property
+    def engines(self) -> Mapping[str, EngineSpec]:
+        return {"adam": hand_written(self._train)}
+
+    def _train(self, data: Interactions, options: FitOptions) -> Trained:
+        from probrec.models.gaussian.bpr_engine import BPRAscent  # optax is slow to import
+
+        settings = self.settings_for(data)
+        check_room(self.name, settings.factors, options.chains or 1, data)
+        engine = BPRAscent(data, settings.factors, settings.regularization, settings.negatives)
+        return iterate(self.resolve(data), engine, data, options, bpr_result)
+
+    def resolve(self, data: Interactions) -> Self:
+        """The same model, with every setting that was left to the data filled in."""
+        return replace(self, **self.settings_for(data)._asdict())
+
+    def settings_for(self, data: Interactions) -> "BPRSettings":
+        return BPRSettings(
             factors=self.factors or default_factors(data),
-            negatives=self.negatives or usual,
+            regularization=self.regularization or typical_length(data) / 25,
+            negatives=self.negatives or _default_negatives(data),
         )
 
     def __post_init__(self) -> None:
         check_factors(self.factors)
         self._check(check_positive, "regularization")
         self._check(check_count, "negatives")
+
+
+class BPRSettings(NamedTuple):
+    factors: int
+    regularization: float
+    negatives: int
+
+
+def _default_negatives(data: Interactions) -> int:
+    quarter_of_items = data.matrix.nnz // (4 * data.n_users)
+    multiple_of_four = quarter_of_items // 4 * 4
+    return min(max(multiple_of_four, 4), 16)

@@ -1,49 +1,29 @@
 """Gaussian matrix factorization of ratings."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from functools import partial
+from typing import ClassVar
 
 import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-import scipy.sparse as sp
 
 from probrec.data.interactions import Interactions
 from probrec.errors import check_count, check_flag, check_positive
-from probrec.models.base import Model
-from probrec.models.factors import check_factors
-from probrec.sparse.counts import SparseCounts
-from probrec.sparse.csr import with_data
-
-
-class Scale(NamedTuple):
-    """Of the training ratings. The model sees (rating − mean) / spread, so its priors suit any scale."""
-
-    mean: float
-    spread: float
-
-    @classmethod
-    def of(cls, ratings: np.ndarray, centred: bool) -> "Scale":
-        return cls(float(ratings.mean(dtype=float)) * centred, float(ratings.std(dtype=float)) or 1.0)
-
-    def row(self, ratings: np.ndarray) -> np.ndarray:
-        """As the site "ratings.scale" has it, followed by the ratings' range."""
-        return np.array([[*self, ratings.min(), ratings.max()]], np.float32)
-
-    def standard(self, ratings: np.ndarray) -> np.ndarray:
-        """None is 0, which in a tile is padding."""
-        standard = (ratings - np.float32(self.mean)) / np.float32(self.spread)
-        return np.where(standard == 0, np.float32(1e-20), standard)
-
-
-def standard_ratings(matrix: sp.csr_array, centred: bool) -> tuple[SparseCounts, Scale]:
-    scale = Scale.of(matrix.data, centred)
-    return SparseCounts.from_scipy(with_data(matrix, scale.standard(matrix.data))), scale
+from probrec.inference.options import FitOptions
+from probrec.models.base import EngineSpec, Model, SearchSpace, Trained
+from probrec.models.engines import iterate
+from probrec.models.factors import check_factors, check_room
+from probrec.models.gaussian.base import GaussianModel, hand_written
+from probrec.models.gaussian.mf_engine import MFAscent, MFSampler, MFSettings
+from probrec.models.gaussian.results import RatingFactors, SampledRatingFactors, mf_result
+from probrec.models.gaussian.scale import Scale
 
 
 @dataclass(frozen=True)
-class MF(Model):
+class MF(GaussianModel):
     """Matrix factorization that predicts ratings, with predictive intervals. It models rated pairs alone.
 
         factors and biases of a side, in column k ~ Normal(centre[k], precision[k])
@@ -57,8 +37,8 @@ class MF(Model):
     """
 
     name = "mf"
-    predicts_ratings = True
-    space: ClassVar = {"factors": (4, 48)}
+    result_kind = SampledRatingFactors
+    space: ClassVar[SearchSpace] = {"factors": (4, 48)}
 
     factors: int = 16
     bayesian: bool = True
@@ -67,28 +47,42 @@ class MF(Model):
     bias_regularization: float = 5.0
 
     def __call__(self, data: Interactions) -> None:
-        pairs, scale = data.matrix.tocoo(), Scale.of(data.matrix.data, self.biases)
-        means: Any = 0.0
+        pairs = data.matrix.tocoo()
+        terms = []
         if self.factors:
-            theta = self._rows("user", "factors", data.n_users, self.regularization, self.factors)
-            beta = self._rows("item", "factors", data.n_items, self.regularization, self.factors)
-            means += (theta[pairs.row] * beta[pairs.col]).sum(1)
+            theta = self._rows("user", "factors", (data.n_users, self.factors), self.regularization)
+            beta = self._rows("item", "factors", (data.n_items, self.factors), self.regularization)
+            terms.append((theta[pairs.row] * beta[pairs.col]).sum(1))
         if self.biases:
-            means += self._rows("user", "bias", data.n_users, self.bias_regularization, 1)[pairs.row, 0]
-            means += self._rows("item", "bias", data.n_items, self.bias_regularization, 1)[pairs.col, 0]
-        precision = numpyro.sample("noise_precision", dist.Gamma(1.0, 1.0)) if self.bayesian else 1.0
-        with numpyro.plate("pair", pairs.nnz):
-            numpyro.sample(
-                "ratings", dist.Normal(means, precision**-0.5), obs=(pairs.data - scale.mean) / scale.spread
-            )
+            user_bias = self._rows("user", "bias", (data.n_users, 1), self.bias_regularization)
+            item_bias = self._rows("item", "bias", (data.n_items, 1), self.bias_regularization)
+            terms += [user_bias[pairs.row, 0], item_bias[pairs.col, 0]]
 
-    def _rows(self, side: str, kind: str, size: int, precision: Any, width: int) -> jax.Array:
-        site, centre = f"{side}_{kind}", np.zeros(width)
+        precision = numpyro.sample("noise_precision", dist.Gamma(1.0, 1.0)) if self.bayesian else 1.0
+        scale = Scale.of(data.matrix.data, centred=self.biases)
+        standard = (pairs.data - scale.mean) / scale.spread
+        with numpyro.plate("pair", pairs.nnz):
+            numpyro.sample("ratings", dist.Normal(sum(terms), precision**-0.5), obs=standard)
+
+    def _rows(self, side: str, kind: str, shape: tuple[int, int], precision: float) -> jax.Array:
+        """Declare a side's factors or biases. A Bayesian model learns the precision, and the centre too."""
+        site = f"{side}_{kind}"
+        n_rows, width = shape
+        centre = np.zeros(width)
         if self.bayesian:
             centre = numpyro.sample(f"{site}_centre", dist.Normal(centre, 1.0).to_event(1))
             precision = numpyro.sample(f"{site}_precision", dist.Gamma(np.ones(width), 1.0).to_event(1))
-        with numpyro.plate(side, size):
+        with numpyro.plate(side, n_rows):
             return numpyro.sample(site, dist.Normal(centre, precision**-0.5).to_event(1))
+
+    @property
+    def engines(self) -> Mapping[str, EngineSpec]:
+        method = "gibbs" if self.bayesian else "als"
+        return {method: hand_written(partial(_train, self, self))}
+
+    @property
+    def predicts_ratings(self) -> bool:
+        return True
 
     def __post_init__(self) -> None:
         check_count("factors", self.factors, least=0 if self.biases else 1)
@@ -98,12 +92,12 @@ class MF(Model):
 
 
 @dataclass(frozen=True)
-class Bias(Model):
+class Bias(GaussianModel):
     """The baseline for ratings: the mean, and a bias for each user and item. MF with no factors."""
 
     name = "bias"
-    predicts_ratings = True
-    space: ClassVar = {"regularization": (0.3, 50.0)}
+    result_kind = RatingFactors
+    space: ClassVar[SearchSpace] = {"regularization": (0.3, 50.0)}
 
     regularization: float = 5.0
 
@@ -113,5 +107,25 @@ class Bias(Model):
     def as_mf(self) -> MF:
         return MF(0, bayesian=False, bias_regularization=self.regularization)
 
+    @property
+    def engines(self) -> Mapping[str, EngineSpec]:
+        return {"als": hand_written(partial(_train, self, self.as_mf()))}
+
+    @property
+    def predicts_ratings(self) -> bool:
+        return True
+
     def __post_init__(self) -> None:
         self._check(check_positive, "regularization")
+
+
+def _train(model: Model, mf: MF, data: Interactions, options: FitOptions) -> Trained:
+    """Fit a model whose declaration is that of `mf`."""
+    check_room(model.name, mf.factors, options.chains or 1, data)
+    settings = MFSettings(mf.factors, mf.biases, mf.regularization, mf.bias_regularization)
+    result_of = partial(
+        mf_result, regularization=mf.regularization, bias_regularization=mf.bias_regularization
+    )
+    if mf.bayesian:
+        return iterate(model, MFSampler(settings, data), data, options, result_of)
+    return iterate(model, MFAscent(settings, data), data, options, result_of)

@@ -1,26 +1,30 @@
 """Weighted matrix factorization (Hu, Koren and Volinsky 2008)."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
-import jax
-import jax.numpy as jnp
 import numpyro
-import numpyro.distributions as dist
 
 from probrec.data.interactions import Interactions
 from probrec.errors import check_count, check_non_negative, check_positive
-from probrec.models.base import Model
-from probrec.models.factors import Data, check_factors, default_factors
+from probrec.inference.options import FitOptions
+from probrec.models.base import EngineSpec, SearchSpace, Trained
+from probrec.models.engines import iterate
+from probrec.models.factors import check_factors, check_room, default_factors
+from probrec.models.gaussian.base import GaussianModel, hand_written, normal_factors
+from probrec.models.gaussian.likelihoods import gram, used_term
+from probrec.models.gaussian.results import RidgeFactors, wmf_result
+from probrec.models.gaussian.wmf_engine import WMFAscent, WMFSettings
 from probrec.sparse.sums import term_sums
 
-_USUAL_PRECISION = 30.0
-_WEIGHT_OF_USES = 0.05  # of all the pairs' weight
+_MAX_DEFAULT_PRECISION = 30.0
+_WEIGHT_OF_USES = 0.05  # as a share of the weight of all the pairs
 
 
 @dataclass(frozen=True)
-class WMF(Model):
+class WMF(GaussianModel):
     """Weighted matrix factorization, often called ALS: fast and strong on implicit feedback.
 
         user_factors[u, k], item_factors[i, k] ~ Normal(0, precision regularization)
@@ -33,30 +37,51 @@ class WMF(Model):
     """
 
     name = "wmf"
-    space: ClassVar = {"factors": (16, 256), "regularization": (3.0, 200.0), "confidence": (0.1, 200.0)}
+    result_kind = RidgeFactors
+    space: ClassVar[SearchSpace] = {
+        "factors": (16, 256),
+        "regularization": (3.0, 200.0),
+        "confidence": (0.1, 200.0),
+    }
 
     factors: int | None = None
     regularization: float | None = None
     confidence: float | None = None
     solver_steps: int = 2
 
-    def __call__(self, data: Data) -> None:
-        model = self.resolve(data)
-        theta, beta = normal_factors(data, model.factors, model.regularization)
-        nonzeros = term_sums(partial(used_term, model.confidence), data.counts, theta, beta)
-        numpyro.factor("counts", nonzeros.sum() - (gram(theta) * gram(beta)).sum() / 2)
+    def __call__(self, data: Interactions) -> None:
+        settings = self.settings_for(data)
+        theta, beta = normal_factors(data, settings.factors, settings.regularization)
+        as_if_all_zero = -(gram(theta) * gram(beta)).sum() / 2
+        of_used_pairs = term_sums(partial(used_term, settings.confidence), data.counts, theta, beta)
+        numpyro.factor("counts", as_if_all_zero + of_used_pairs.sum())
 
-    def resolve(self, data: Data) -> Self:
-        assert isinstance(data, Interactions)
-        usual = _WEIGHT_OF_USES * data.n_users * data.n_items / data.total
-        confidence = usual if self.confidence is None else self.confidence
-        weight = (data.matrix.nnz + confidence * data.total) / (data.n_users * data.n_items) ** 0.5
-        precision = self.regularization or min(_USUAL_PRECISION, weight / 4)
-        return replace(
-            self,
+    @property
+    def engines(self) -> Mapping[str, EngineSpec]:
+        return {"als": hand_written(self._train, shards=True)}
+
+    def _train(self, data: Interactions, options: FitOptions) -> Trained:
+        settings = self.settings_for(data)
+        check_room(self.name, settings.factors, options.chains or 1, data)
+        result_of = partial(
+            wmf_result, regularization=settings.regularization, confidence=settings.confidence
+        )
+        return iterate(self.resolve(data), WMFAscent(settings, data), data, options, result_of)
+
+    def resolve(self, data: Interactions) -> Self:
+        """The same model, with every setting that was left to the data filled in."""
+        return replace(self, **self.settings_for(data)._asdict())
+
+    def settings_for(self, data: Interactions) -> WMFSettings:
+        confidence = self.confidence
+        if confidence is None:
+            confidence = _WEIGHT_OF_USES * data.n_users * data.n_items / data.total
+        weight_per_row = (data.matrix.nnz + confidence * data.total) / (data.n_users * data.n_items) ** 0.5
+        return WMFSettings(
             factors=self.factors or default_factors(data),
-            regularization=precision,
+            regularization=self.regularization or min(_MAX_DEFAULT_PRECISION, weight_per_row / 4),
             confidence=confidence,
+            solver_steps=self.solver_steps,
         )
 
     def __post_init__(self) -> None:
@@ -64,21 +89,3 @@ class WMF(Model):
         self._check(check_positive, "regularization")
         self._check(check_count, "solver_steps")
         self._check(check_non_negative, "confidence")
-
-
-def normal_factors(data: Data, factors: Any, precision: Any) -> tuple[jax.Array, jax.Array]:
-    prior = dist.Normal(0.0, precision**-0.5).expand([factors]).to_event(1)
-    with numpyro.plate("user", data.n_users):
-        theta = numpyro.sample("user_factors", prior)
-    with numpyro.plate("item", data.n_items):
-        return theta, numpyro.sample("item_factors", prior)
-
-
-def used_term(confidence: Any, counts: jax.Array, scores: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """What a non-zero adds to the log likelihood of a zero, and its slope."""
-    used, extra = counts > 0, confidence * counts
-    return (used * (2 * scores - 1) - extra * (1 - scores) ** 2) / 2, used + extra * (1 - scores)
-
-
-def gram(factors: jax.Array) -> jax.Array:
-    return jnp.matmul(factors.T, factors, precision="highest")
