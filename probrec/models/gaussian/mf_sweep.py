@@ -55,7 +55,7 @@ def ascent_sweep(draw: Draw, ratings: StandardRatings, biases: bool) -> tuple[Dr
 def gibbs_sweep(
     draw: Draw, ratings: StandardRatings, biases: bool, keys: jax.Array
 ) -> tuple[Draw, jax.Array]:
-    """Draw the users, the items, their priors and the noise, with five keys. Also return the old log joint."""
+    """Draw the users, the items, their priors and the noise. Also return the log joint before that."""
     users_key, items_key, user_prior_key, item_prior_key, noise_key = keys
     users = _scan_users(draw, ratings, biases, users_key)
     items = _scan_items(draw, users.rows, ratings, biases, items_key)

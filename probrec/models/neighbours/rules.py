@@ -4,5 +4,5 @@ RULES = ("tuned", "thesis")
 
 
 def context_blend_of(rule: str) -> float | None:
-    """The thesis ranks by the split model alone. Under the tuned rule, a validation part chooses the blend."""
+    """The thesis ranks by the split model alone. Otherwise a validation part chooses the blend."""
     return 0.0 if rule == "thesis" else None

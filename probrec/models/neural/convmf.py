@@ -13,8 +13,8 @@ from probrec.data.interactions import Interactions
 from probrec.errors import InputError, check_non_negative, check_positive
 from probrec.models.base import label
 from probrec.models.factors import typical_length
-from probrec.models.gaussian.mf import standard_ratings
-from probrec.models.gaussian.wmf import WMF, gram, used_term
+from probrec.models.gaussian.likelihoods import gram, rated_term, standard_ratings, used_term
+from probrec.models.gaussian.wmf import WMF
 from probrec.models.neural.base import EitherTask, Inputs, dropping
 from probrec.sparse.sums import term_sums
 from probrec.text.sequences import Sequences
@@ -119,8 +119,3 @@ class ConvMF(EitherTask):
         self._check(check_non_negative, "confidence")
         if self.encoder is not None and label(self.encoder) != str(self.encoder):
             raise InputError("convmf's encoder is the path of a file of word vectors.")
-
-
-def rated_term(ratings: jax.Array, scores: jax.Array) -> tuple[jax.Array, jax.Array]:
-    errors = (ratings != 0) * (ratings - scores)
-    return -(errors**2) / 2, errors
