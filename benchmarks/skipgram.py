@@ -7,6 +7,8 @@ from benchmarks.harness import in_new_process, installed, ndcg_of_factors, publi
 
 
 def ours(train, epochs):
+    import probrec.inference.svi.networks  # imports are not timed
+    import probrec.models.zoo  # noqa: F401
 
     seconds, fit = timed(pr.fit, pr.models.SkipGram(), train, steps=epochs, progress=False)
     return seconds, fit.posterior["item_factors"].mean[0]

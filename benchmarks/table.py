@@ -30,7 +30,8 @@ def write_files(name, folder):
 
 
 def in_python(model, folder):
-    import probrec.models.neural.training  # noqa: F401  imports are not timed
+    import probrec.inference.svi.networks  # imports are not timed
+    import probrec.models.zoo  # noqa: F401
 
     data = pr.read(folder / "log.csv", items=folder / "items.csv", features="genres")
     seconds, fit = timed(pr.fit, pr.models.MODELS[model](), data, progress=False)

@@ -11,7 +11,8 @@ from probrec.models.neighbours.knn import ItemKNN, UserKNN
 from probrec.models.neighbours.popular import Popular
 from probrec.models.neural.autoencoder import TextAutoencoder
 from probrec.models.neural.convmf import ConvMF
-from probrec.models.neural.pairs import NeuMF, ProfileDNN
+from probrec.models.neural.neumf import NeuMF
+from probrec.models.neural.profile_dnn import ProfileDNN
 from probrec.models.neural.skipgram import SkipGram
 from probrec.models.poisson.hpf import HPF
 from probrec.models.poisson.pfep import PFEP

@@ -1,56 +1,80 @@
 """ConvMF's step: ridge solves for the users and the items, and then a pass of SVI for the network."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from probrec.inference.svi.networks import NetworkSVI
+from probrec.inference.engine import Engine
+from probrec.inference.svi.networks import NetworkState, NetworkSVI
 from probrec.models.gaussian.wmf_engine import improve
+from probrec.models.neural.text_inputs import Documents
+from probrec.models.neural.text_networks import Convolution
 from probrec.serving.posterior import Point, Posterior
+from probrec.sparse.counts import SparseCounts
 
 _SOLVER_STEPS = 3
+_FIRST_SCALE = 0.1  # of the random factors that a chain starts from
+
+
+class RidgeSettings(NamedTuple):
+    factors: int
+    user_precision: float
+    item_precision: float
+    confidence: float | None  # None if the values are ratings
 
 
 class State(NamedTuple):
-    network: Any
-    theta: jax.Array
-    beta: jax.Array
+    network: NetworkState
+    theta: jax.Array  # users × factors
+    beta: jax.Array  # items × factors
 
 
-class ConvMFAscent(NetworkSVI):
-    model: Any
+class ConvMFAscent(Engine[State]):
+    objective_name = "log joint"
+    follows_schedule = True
 
-    def first_weights(self, rng: np.random.Generator) -> Any:
-        weights = super().first_weights(rng)
-        weights["words"]["embedding"] += np.asarray(self.inputs["words"])
-        return weights
+    def __init__(
+        self, svi: NetworkSVI[Documents, Convolution], values: SparseCounts, settings: RidgeSettings
+    ) -> None:
+        self.default_steps = svi.default_steps
+        self.window = svi.window
+        self._svi = svi
+        self._values = jax.device_put(values)
+        self._settings = settings
 
-    def init(self, rng: np.random.Generator) -> State:  # type: ignore[override]
-        shapes = ((rows, self.model.factors) for rows in self.inputs["counts"].shape)
-        return State(
-            super().init(rng), *jax.device_put([0.1 * rng.standard_normal(x, np.float32) for x in shapes])
-        )
+    def init(self, rng: np.random.Generator) -> State:
+        network = self._svi.init(rng)
+        n_users, n_items = self._values.shape
+        theta = _FIRST_SCALE * rng.standard_normal((n_users, self._settings.factors), np.float32)
+        beta = _FIRST_SCALE * rng.standard_normal((n_items, self._settings.factors), np.float32)
+        return State(network, jax.device_put(theta), jax.device_put(beta))
 
-    def advance(self, state: State, steps: int) -> tuple[State, Any]:  # type: ignore[override]
-        (network, theta, beta), model, counts, logs = state, self.model, self.inputs["counts"], []
-        confidence = model.confidence and float(model.confidence)
-        user_precision, item_precision = float(model.user_regularization), float(model.item_regularization)
+    def advance(self, state: State, steps: int) -> tuple[State, np.ndarray]:
+        log_joints = []
         for _ in range(steps):
-            centres = self._summarise(self.weights(network), self.inputs)["item_centres"]
-            theta, log_joint, _ = improve(
-                counts.by_user, theta, beta, confidence, user_precision, _SOLVER_STEPS
-            )
-            logs.append(
-                float(log_joint)
-                - item_precision * np.square(np.subtract(beta, centres), dtype=float).sum() / 2
-            )
-            beta = improve(counts.by_item, beta, theta, confidence, item_precision, _SOLVER_STEPS, centres)[0]
-            network = self.epoch(network, self.inputs | {"item_factors": beta})[0]
-        return State(network, theta, beta), np.array(logs)
+            state, log_joint = self._step(state)
+            log_joints.append(log_joint)
+        return state, np.array(log_joints)
 
-    def posterior(self, state: State) -> Posterior:  # type: ignore[override]
-        factors = {"user_factors": state.theta, "item_factors": state.beta}
-        return super().posterior(state.network) | {
-            site: Point(np.array(x)[None]) for site, x in factors.items()
+    def posterior(self, state: State) -> Posterior:
+        return self._svi.weight_sites(state.network) | {
+            "user_factors": Point(np.array(state.theta)[None]),
+            "item_factors": Point(np.array(state.beta)[None]),
         }
+
+    def _step(self, state: State) -> tuple[State, float]:
+        """Also the log joint before the step, up to a constant."""
+        _, user_precision, item_precision, confidence = self._settings
+        centres = self._svi.summary(state.network)["item_centres"]
+        squared_offsets = np.square(np.subtract(state.beta, centres), dtype=float).sum()
+        item_log_prior = -item_precision * squared_offsets / 2
+
+        theta, log_joint, _ = improve(
+            self._values.by_user, state.theta, state.beta, confidence, user_precision, _SOLVER_STEPS
+        )
+        beta, _, _ = improve(
+            self._values.by_item, state.beta, theta, confidence, item_precision, _SOLVER_STEPS, centres
+        )
+        network, _ = self._svi.epoch(state.network, self._svi.inputs._replace(item_factors=beta))
+        return State(network, theta, beta), float(log_joint) + item_log_prior

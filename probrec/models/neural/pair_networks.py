@@ -1,69 +1,77 @@
-"""The modules of skip-gram, ProfileDNN and NeuMF."""
+"""The Flax modules of NeuMF, ProfileDNN and skip-gram. Their attributes' names are in model files."""
 
 from itertools import pairwise
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from probrec.models.neural.base import Drop, keep_all
+from probrec.models.neural.layers import (
+    PAIR_LAYERS,
+    Array,
+    Features,
+    Layer,
+    PairFeatures,
+    Side,
+    pair_layers,
+    profile_tower,
+)
+from probrec.models.neural.modules import dense, embedding
+
+_ACTIVATIONS: dict[str, Layer] = {"relu": jax.nn.relu, "sigmoid": jax.nn.sigmoid}
 
 
-def dense(inputs: int, outputs: int, **options: Any) -> nnx.Linear:
-    return nnx.Linear(inputs, outputs, precision="highest", rngs=nnx.Rngs(0), **options)
+class IdTower(nnx.Module):
+    """A user's or an item's side of a pair is an embedding of its id."""
+
+    def __init__(self, n_ids: int, width: int, factors: int) -> None:
+        self.width = width
+        self.of_ids = embedding(n_ids, width + factors + 1)
+
+    def __call__(self, features: Features) -> Side:
+        return Side.split(self.of_ids(jnp.asarray(features.ids)), self.width)
 
 
-def table(rows: int, width: int) -> nnx.Embed:
-    return nnx.Embed(rows, width, rngs=nnx.Rngs(0))
+class ProfileTower(nnx.Module):
+    """A side is a projection of its profile. With `n_ids`, each id adjusts its factors."""
+
+    def __init__(self, profile_width: int, width: int, factors: int, n_ids: int = 0) -> None:
+        self.width = width
+        self.of_numbers = dense(profile_width, width + factors + 1)
+        # An id that adjusted more than the factors would unmask a rating that is left out of a mean.
+        self.of_ids = embedding(n_ids, factors) if n_ids and factors else None
+
+    def __call__(self, features: Features) -> Side:
+        assert features.profiles is not None
+        side = profile_tower(self.of_numbers, features.profiles, self.width)
+        if self.of_ids is None:
+            return side
+        return side._replace(factors=side.factors + self.of_ids(jnp.asarray(features.ids)))
+
+
+class PairNetwork(nnx.Module):
+    def __init__(self, user: IdTower | ProfileTower, item: IdTower | ProfileTower, activation: str) -> None:
+        self.user = user
+        self.item = item
+        self.activation = activation
+        widths = [max(user.width // 2**number, 1) for number in range(PAIR_LAYERS)]
+        self.layers = nnx.List([dense(n_inputs, n_outputs) for n_inputs, n_outputs in pairwise([*widths, 1])])
+
+    def __call__(self, features: PairFeatures, drop: Layer) -> Array:
+        """The score of each pair."""
+        user = self.user(features.user)
+        item = self.item(features.item)
+        output = pair_layers(self.layers, _ACTIVATIONS[self.activation], user.hidden + item.hidden, drop)
+        product = drop(user.factors * item.factors).sum(1)
+        return output + user.bias[:, 0] + item.bias[:, 0] + product
 
 
 class ItemVectors(nnx.Module):
     def __init__(self, n_items: int, dimensions: int) -> None:
-        self.vectors, self.contexts = table(n_items, dimensions), table(n_items, dimensions)
+        self.vectors = embedding(n_items, dimensions)
+        self.contexts = embedding(n_items, dimensions)
 
-    def __call__(self, groups: jax.Array, pool: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """The logits of each item with those of its group, and with those of its group's pool."""
+    def __call__(self, groups: jax.Array, negatives: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The logits of each item with those of its group, and with its group's negatives."""
         vectors = self.vectors(groups)
-        return vectors @ self.contexts(groups).mT, vectors @ self.contexts(pool).mT
-
-
-class Tower(nnx.Module):
-    """One side's part of the first layer, its factors and its bias: from its id, its numbers, or both."""
-
-    def __init__(self, n_ids: int, n_numbers: int, width: int, factors: int) -> None:
-        self.width, self.factors = width, factors
-        self.of_numbers = dense(n_numbers, width + factors + 1) if n_numbers else None
-        # Beside numbers, an id adjusts only the factors: more would unmask a rating left out of a mean.
-        self.of_ids = (
-            table(n_ids, factors if n_numbers else width + factors + 1)
-            if n_ids and (factors or not n_numbers)
-            else None
-        )
-
-    def __call__(self, ids: Any, numbers: Any) -> list[jax.Array]:
-        outputs = self.of_numbers(numbers) if self.of_numbers else self.of_ids(ids)  # type: ignore[misc]
-        hidden, factors, bias = jnp.split(outputs, [self.width, self.width + self.factors], axis=1)
-        if self.of_numbers:
-            factors = factors / 4 + (self.of_ids(ids) if self.of_ids else 0)
-        return [hidden, factors, bias / 4 if self.of_numbers else bias]
-
-    def sites(self, side: str, ids: Any, numbers: Any) -> dict[str, jax.Array]:
-        return dict(
-            zip((f"{side}_hidden", f"{side}_factors", f"{side}_bias"), self(ids, numbers), strict=True)
-        )
-
-
-class PairNetwork(nnx.Module):
-    def __init__(self, user: Tower, item: Tower, activation: str) -> None:
-        self.user, self.item, self.activation = user, item, activation
-        widths = [*(max(user.width >> layer, 1) for layer in range(3)), 1]
-        self.layers = nnx.List([dense(*sizes) for sizes in pairwise(widths)])
-
-    def __call__(self, users: Any, items: Any, drop: Drop = keep_all) -> jax.Array:
-        (hidden, theta, user_bias), (item_hidden, beta, item_bias) = self.user(*users), self.item(*items)
-        hidden += item_hidden
-        for layer in self.layers:
-            hidden = getattr(jax.nn, self.activation)(hidden)
-            hidden = layer(drop(hidden) if layer is self.layers[0] else hidden)
-        return (hidden + user_bias + item_bias)[:, 0] + drop(theta * beta).sum(1)
+        return vectors @ self.contexts(groups).mT, vectors @ self.contexts(negatives).mT

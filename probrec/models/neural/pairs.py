@@ -1,168 +1,105 @@
-"""Networks that score one (user, item) pair at a time: ProfileDNN, and NeuMF (He et al. 2017)."""
+"""What NeuMF and ProfileDNN share: a network that scores one (user, item) pair at a time."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import scipy.sparse as sp
 
 from probrec.data.interactions import Interactions
-from probrec.errors import check_choice, check_count, check_flag
-from probrec.models.gaussian.mf import Scale
-from probrec.models.neural import profiles
-from probrec.models.neural.base import EitherTask, Inputs, Neural, dropping
-from probrec.models.neural.skipgram import SkipGram
+from probrec.errors import check_choice, check_count
+from probrec.models.gaussian.scale import Scale
+from probrec.models.neural.base import Neural, dropout, weight_counts
+from probrec.models.neural.layers import Array, Features, PairFeatures
+from probrec.models.neural.scorers import PairScorer
+from probrec.serving.posterior import Posterior
 
-_NEGATIVES = 4
+if TYPE_CHECKING:
+    from probrec.models.neural.pair_networks import PairNetwork
+
+_NEGATIVES = 4  # random items for each real one
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Pairs:
+    """The training pairs, each of which is an example."""
+
+    users: Array
+    items: Array
+    values: Array  # standardised
+    n_users: int = field(metadata={"static": True})
+    n_items: int = field(metadata={"static": True})
+
+
+PairInputs = TypeVar("PairInputs", bound=Pairs)
 
 
 @dataclass(frozen=True, kw_only=True)
-class PairModel(Neural):
+class PairModel(Neural[PairInputs, "PairNetwork"]):
     """score = three layers of shrinking width on both sides' features, plus a product of their factors."""
 
-    usual_batch = 1024
+    default_batch_size = 1024
+    default_epochs = 12
 
     width: int = 64
     factors: int = 32
     activation: str = "relu"
 
-    def __call__(self, inputs: Inputs, rows: jax.Array) -> None:
-        users, items, values = (inputs[name][rows] for name in ("users", "items", "values"))
+    def __call__(self, inputs: PairInputs, rows: jax.Array) -> None:
+        users = inputs.users[rows]
+        items = inputs.items[rows]
+        values = inputs.values[rows]
         if not self.predicts_ratings:
-            others = jax.random.randint(
-                numpyro.prng_key(), (_NEGATIVES * len(rows),), 0, len(inputs["item_means"])
-            )
-            users, items = jnp.tile(users, 1 + _NEGATIVES), jnp.append(items, others)
-            values = jnp.arange(len(items)) < len(rows)
-        scores = self.network(inputs)(*self.features(inputs, users, items, values), dropping(self.drop_rate))
+            negatives = jax.random.randint(numpyro.prng_key(), (_NEGATIVES * len(rows),), 0, inputs.n_items)
+            users = jnp.tile(users, 1 + _NEGATIVES)
+            items = jnp.append(items, negatives)
+            values = jnp.arange(len(items)) < len(rows)  # the real pairs come first
+
+        features = self.features(inputs, users, items, left_out=values)
+        scores = self.network(inputs)(features, dropout(self.drop_rate))
         likelihood = dist.Normal(scores, 1.0) if self.predicts_ratings else dist.BernoulliLogits(scores)
-        with (
-            numpyro.handlers.scale(scale=self.examples(inputs) / len(rows)),
-            numpyro.plate("pair", len(items)),
-        ):
+        with self.minibatch_scale(inputs, len(rows)), numpyro.plate("pair", len(items)):
             numpyro.sample("ratings", likelihood, obs=values.astype(float))
 
-    def features(self, inputs: Inputs, users: Any, items: Any, own: Any = None) -> tuple[Any, Any]:
-        """For each side, its indices and its numbers. `own` are the pairs' ratings, to be left out."""
-        return (users, None), (items, None)
+    def features(
+        self, inputs: PairInputs, users: Array, items: Array, left_out: Array | None = None
+    ) -> PairFeatures:
+        """What the two towers read. `left_out` has the pairs' own values, which they must not see."""
+        return PairFeatures(Features(users), Features(items))
 
-    def inputs(self, data: Interactions) -> Inputs:
-        pairs, scale = data.matrix.tocoo(), Scale.of(data.matrix.data, True)
-        standard = scale.standard(pairs.data)
-        inputs = {"users": pairs.row, "items": pairs.col, "values": standard}
-        return inputs | {
-            "user_means": profiles.shrunk_means(pairs.row, standard, data.n_users),
-            "item_means": profiles.shrunk_means(pairs.col, standard, data.n_items),
-        }
+    def n_examples(self, inputs: PairInputs) -> int:
+        return len(inputs.values)
 
-    def examples(self, inputs: Inputs) -> int:
-        return len(inputs["values"])
+    def summarise(self, module: "PairNetwork", inputs: PairInputs) -> Mapping[str, Array]:
+        features = self.features(inputs, jnp.arange(inputs.n_users), jnp.arange(inputs.n_items))
+        users = module.user(features.user)
+        items = module.item(features.item)
+        return users.sites("user") | items.sites("item")
 
-    def summarise(self, module: Any, inputs: Inputs) -> dict[str, jax.Array]:
-        everyone = (jnp.arange(len(inputs[name])) for name in ("user_means", "item_means"))
-        users, items = self.features(inputs, *everyone)
-        return module.user.sites("user", *users) | module.item.sites("item", *items)
+    def scorer(self, posterior: Posterior) -> PairScorer:
+        return PairScorer.of(posterior, self.activation)
+
+    def describe_size(self, posterior: Posterior) -> str:
+        kernels = [size for site, size in weight_counts(posterior).items() if site.endswith("kernel")]
+        products = sum(kernels) + self.factors
+        return f"{super().describe_size(posterior)}, {2 * products:,} FLOPs a pair"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._check_widths("width")
         check_count("factors", self.factors, least=0)
-        self._check_widths(*["factors"] * bool(self.factors))
+        if self.factors:
+            self._check_widths("factors")
         check_choice("activation", self.activation, ("relu", "sigmoid"))
 
 
-@dataclass(frozen=True, kw_only=True)
-class NeuMF(PairModel, EitherTask):
-    """Neural matrix factorization, for ratings or lists: a network and a product, on embeddings of the ids.
-
-    Args:
-        factors: Of the product. 0 leaves it out, which gives the plain DNN on ids.
-        width: Of the first layer. Each of the next two has half as many units.
-        task: "ratings" or "lists". By default, ratings if the data has them.
-    """
-
-    name = "neumf"
-    usual_epochs = 12
-    space: ClassVar = {"factors": (8, 64), "weight_decay": (0.03, 3.0), "drop_rate": (0.01, 0.5)}
-
-    def module(self, inputs: Inputs) -> Any:
-        from probrec.models.neural.pair_networks import PairNetwork, Tower
-
-        user, item = (
-            Tower(len(inputs[name]), 0, self.width, self.factors) for name in ("user_means", "item_means")
-        )
-        return PairNetwork(user, item, self.activation)
-
-
-@dataclass(frozen=True, kw_only=True)
-class ProfileDNN(PairModel):
-    """Predicts ratings from profiles built of skip-gram item vectors, so a new user needs no refit.
-
-        user = [mean vector of their high items, that of their low items, their mean rating]
-        item = [its vector, its mean rating]
-        standardised rating ~ Normal(network(user, item), 1), with that rating left out of both profiles
-
-    Args:
-        dimensions, high_only: Of the skip-gram vectors.
-        factors: Of a product of the two profiles, each projected. The paper has none.
-        item_weights: Let each item adjust its projection by weights of its own. The paper has none.
-        activation: "relu", or the paper's "sigmoid".
-    """
-
-    name = "profile-dnn"
-    predicts_ratings = True
-    usual_epochs = 12
-    space: ClassVar = {"dimensions": (16, 128), "weight_decay": (0.03, 3.0), "drop_rate": (0.01, 0.5)}
-
-    dimensions: int = 100
-    high_only: bool = True
-    item_weights: bool = True
-    drop_rate: float = 0.3
-
-    def skip_gram(self) -> SkipGram:
-        return SkipGram(dimensions=self.dimensions, high_only=self.high_only)
-
-    def with_profiles(self, inputs: Inputs, vectors: np.ndarray) -> Inputs:
-        inputs = inputs | {"vectors": vectors}
-        ratings = inputs["users"], inputs["items"], inputs["values"]
-        return inputs | {
-            "user_sums": profiles.user_sums(
-                *ratings, len(inputs["user_means"]), vectors, inputs["item_means"]
-            ),
-            "item_sums": profiles.item_sums(*ratings, len(vectors), inputs["user_means"]),
-        }
-
-    def features(self, inputs: Inputs, users: Any, items: Any, own: Any = None) -> tuple[Any, Any]:
-        user_sums, item_sums, vectors = (
-            inputs["user_sums"][users],
-            inputs["item_sums"][items],
-            inputs["vectors"][items],
-        )
-        if own is not None:
-            user_sums -= profiles.user_terms(own, vectors, inputs["item_means"][items])
-            item_sums -= profiles.rating_terms(own, inputs["user_means"][users])
-        return (None, profiles.of_user(user_sums)), (items, profiles.of_item(item_sums, vectors))
-
-    def summarise(self, module: Any, inputs: Inputs) -> dict[str, jax.Array]:
-        return super().summarise(module, inputs) | {
-            "item_vectors": inputs["vectors"],
-            "item_means": inputs["item_means"],
-        }
-
-    def module(self, inputs: Inputs) -> Any:
-        from probrec.models.neural.pair_networks import PairNetwork, Tower
-
-        (n_items, dimensions), widths = inputs["vectors"].shape, (self.width, self.factors)
-        user, item = (
-            Tower(0, 2 * dimensions + 3, *widths),
-            Tower(n_items * self.item_weights, dimensions + 3, *widths),
-        )
-        return PairNetwork(user, item, self.activation)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._check(check_flag, "item_weights")
-        self.skip_gram()
+def standard_pairs(data: Interactions) -> sp.coo_array:
+    """Users × items, less the mean value and over the spread."""
+    pairs = data.matrix.tocoo()
+    standard = Scale.of(pairs.data, centred=True).standard(pairs.data)
+    return sp.coo_array((standard, pairs.coords), pairs.shape)

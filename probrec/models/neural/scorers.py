@@ -1,35 +1,54 @@
-"""The neural models' scorers, which need no Flax."""
+"""The neural models' scorers, from the sites that a fit's summary gives. Those have the chain as axis 0."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
-from scipy.special import expit
 
-from probrec.serving.scorers import FactorScorer, RatingScorer, Scorer
+from probrec.models.gaussian.scale import SCALE_SITE, Scale, rating_bounds
+from probrec.models.neural.layers import HOST_ACTIVATIONS, PAIR_LAYERS, Dense, pair_layers
+from probrec.serving.posterior import Posterior
+from probrec.serving.scorers import FactorScorer, RatingScorer, Scorer, side_by_side
 from probrec.sparse.blocks import row_blocks
 
-_UNITS_A_BLOCK = 1 << 17
+_UNITS_PER_BLOCK = 1 << 17
 
 
 @dataclass(frozen=True)
 class PairScorer(Scorer):
-    """A product of factors, plus layers on the sum of a user's and an item's part. Axis 0 is the chain."""
+    """A product of factors, plus layers on the sum of a user's and an item's hidden units."""
 
-    kind: ClassVar[str] = "pairs"
+    kind = "pairs"
 
     product: FactorScorer
-    user_hidden: np.ndarray
-    item_hidden: np.ndarray
-    kernels: list[np.ndarray]
+    user_hidden: np.ndarray  # chains × users × width
+    item_hidden: np.ndarray  # chains × items × width
+    kernels: list[np.ndarray]  # by layer
     biases: list[np.ndarray]
     activation: str
-    bounds: np.ndarray | None
+    bounds: np.ndarray | None  # the lowest and the highest rating
+
+    @classmethod
+    def of(cls, posterior: Posterior, activation: str) -> Self:
+        spread = _scale(posterior).spread
+        layers = [Dense.saved(posterior, f"layers.{number}") for number in range(PAIR_LAYERS)]
+        last = layers.pop()
+        layers.append(Dense(spread * last.kernel, spread * last.bias))
+        return cls(
+            product=_product(posterior),
+            user_hidden=posterior["user_hidden"].mean,
+            item_hidden=posterior["item_hidden"].mean,
+            kernels=[layer.kernel for layer in layers],
+            biases=[layer.bias for layer in layers],
+            activation=activation,
+            bounds=rating_bounds(posterior) if SCALE_SITE in posterior else None,
+        )
 
     @property
     def shape(self) -> tuple[int, int]:
-        (shape,) = {self.product.shape, (self.user_hidden.shape[1], self.item_hidden.shape[1])}
-        return shape
+        if self.product.shape != (self.user_hidden.shape[1], self.item_hidden.shape[1]):
+            raise ValueError("the factors and the hidden units differ in length")
+        return self.product.shape
 
     @property
     def rating_range(self) -> np.ndarray | None:
@@ -37,44 +56,73 @@ class PairScorer(Scorer):
 
     def scores(self, users: np.ndarray) -> np.ndarray:
         scores = self.product.scores(users)
-        for row, user in zip(scores, users, strict=True):
-            row += self._layers(self.user_hidden[:, [user]] + self.item_hidden)
+        for row, user in enumerate(users):
+            scores[row] += self._layers(self.user_hidden[:, [user]] + self.item_hidden)
         return scores
 
     def predict(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         predictions = self.product.predict(users, items)
-        for some in row_blocks(np.arange(len(users)), self.user_hidden.shape[2], _UNITS_A_BLOCK):
-            predictions[some] += self._layers(
-                self.user_hidden[:, users[some]] + self.item_hidden[:, items[some]]
-            )
+        width = self.user_hidden.shape[2]
+        for block in row_blocks(np.arange(len(users)), width, _UNITS_PER_BLOCK):
+            hidden = self.user_hidden[:, users[block]] + self.item_hidden[:, items[block]]
+            predictions[block] += self._layers(hidden)
         return predictions if self.bounds is None else predictions.clip(*self.bounds)
 
     def _layers(self, hidden: np.ndarray) -> np.ndarray:
-        for kernel, bias in zip(self.kernels, self.biases, strict=True):
-            hidden = (np.maximum(hidden, 0) if self.activation == "relu" else expit(hidden)) @ kernel + bias[
-                :, None
-            ]
-        return hidden[..., 0].mean(0)
+        """From chains × pairs × width to the chains' mean output for each pair."""
+        layers = [Dense(kernel, bias) for kernel, bias in zip(self.kernels, self.biases, strict=True)]
+        outputs = pair_layers(layers, HOST_ACTIVATIONS[self.activation], hidden)
+        return np.asarray(outputs).mean(0)
 
 
-def network_scorer(model: Any, sites: dict[str, np.ndarray]) -> Any:
-    """From the means of a neural model's sites."""
-    mean, spread, *bounds = sites.get("ratings.scale", np.array([[0, 1]], np.float32))[0]
-    users, items = sites["user_factors"], sites["item_factors"]
-    user_ones, item_ones = (np.ones((*x.shape[:2], 1), np.float32) for x in (users, items))
-    if "user_bias" in sites:
-        users, items = np.dstack([users, sites["user_bias"]]), np.dstack([items, item_ones])
-    items = np.dstack([spread * items, spread * sites.get("item_bias", 0) + mean * item_ones])
-    product = FactorScorer.average(np.dstack([users, user_ones]), items)
-    if "user_hidden" not in sites:
-        return (
-            RatingScorer(product.user_factors, product.item_factors, np.array(bounds)) if bounds else product
-        )
-    kernels, biases = (
-        [sites[f"network$params.layers.{n}.{part}"] for n in range(3)] for part in ("kernel", "bias")
-    )
-    kernels[-1], biases[-1] = spread * kernels[-1], spread * biases[-1]
-    hidden = sites["user_hidden"], sites["item_hidden"]
-    return PairScorer(
-        product, *hidden, kernels, biases, model.activation, np.array(bounds) if bounds else None
-    )
+def factor_scorer(posterior: Posterior) -> FactorScorer:
+    """For a model whose score is a product of factors, plus any biases."""
+    product = _product(posterior)
+    if SCALE_SITE not in posterior:
+        return product
+    return RatingScorer(product.user_factors, product.item_factors, rating_bounds(posterior))
+
+
+def with_users(product: FactorScorer, users: Posterior) -> FactorScorer:
+    """The product for other users, from their sites. The items' side is shared."""
+    return replace(product, user_factors=side_by_side(user_vectors(users)))
+
+
+def _product(posterior: Posterior) -> FactorScorer:
+    """score = mean + spread × (user factors · item factors + user bias + item bias), as one dot product."""
+    return FactorScorer.average(user_vectors(posterior), item_vectors(posterior))
+
+
+def user_vectors(posterior: Posterior) -> np.ndarray:
+    """The factors, any bias, and a 1."""
+    factors = posterior["user_factors"].mean
+    columns = [factors]
+    if "user_bias" in posterior:
+        columns.append(posterior["user_bias"].mean)
+    columns.append(_ones_beside(factors))
+    return np.concatenate(columns, axis=2)
+
+
+def item_vectors(posterior: Posterior) -> np.ndarray:
+    """What each of a user's columns is multiplied by."""
+    scale = _scale(posterior)
+    factors = posterior["item_factors"].mean
+    ones = _ones_beside(factors)
+    columns = [scale.spread * factors]
+    if "user_bias" in posterior:
+        columns.append(scale.spread * ones)
+    offsets = scale.mean * ones
+    if "item_bias" in posterior:
+        offsets = offsets + scale.spread * posterior["item_bias"].mean
+    columns.append(offsets)
+    return np.concatenate(columns, axis=2)
+
+
+def _scale(posterior: Posterior) -> Scale:
+    """A network's output is a standardised rating, or else a score that stays as it is."""
+    return Scale.in_posterior(posterior) if SCALE_SITE in posterior else Scale(mean=0.0, spread=1.0)
+
+
+def _ones_beside(factors: np.ndarray) -> np.ndarray:
+    chains, rows, _ = factors.shape
+    return np.ones((chains, rows, 1), np.float32)

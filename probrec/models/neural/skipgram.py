@@ -1,27 +1,44 @@
 """Item vectors by skip-gram with negative sampling (Mikolov et al. 2013; Barkan and Koenigstein 2016)."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-import scipy.sparse as sp
 
 from probrec.data.feedback import likings
 from probrec.data.interactions import Interactions
 from probrec.errors import check_count, check_flag
-from probrec.models.neural.base import Inputs, Neural
-from probrec.sparse.csr import as_ones, entry_rows
+from probrec.inference.options import FitOptions
+from probrec.models.neural.base import Neural
+from probrec.models.neural.layers import Array
+from probrec.models.neural.results import MeanVectors, mean_vectors
+from probrec.serving.posterior import Point, Posterior
+from probrec.sparse.csr import entry_rows
 
-_GROUP = 16  # items drawn from one user, all of whose pairs are used. They share as many negatives
-_TABLE = 1 << 20
+if TYPE_CHECKING:
+    from probrec.models.neural.pair_networks import ItemVectors
+
+_GROUP_SIZE = 16  # an example draws so many of one user's items, and as many negatives for them to share
+_MIN_GROUPS = 100  # with no more than this, each entry gives an example, and not each group of entries
+_NOISE_TABLE_SIZE = 1 << 20
+_NOISE_POWER = 0.75
+
+
+class Sentences(NamedTuple):
+    items: Array  # each user's in turn
+    starts: Array  # by example: where its user's items begin
+    lengths: Array  # by example: how many they are
+    noise: Array  # a table of items, in which a uniform draw is a negative
+    is_used: Array  # by item
 
 
 @dataclass(frozen=True, kw_only=True)
-class SkipGram(Neural):
+class SkipGram(Neural[Sentences, "ItemVectors"]):
     """Item vectors for "similar items": each user's items are a sentence, with an unbounded window.
 
         i and j are a user's, and not a random pair ~ Bernoulli(logit vectors[i] · contexts[j])
@@ -32,7 +49,10 @@ class SkipGram(Neural):
     """
 
     name = "skip-gram"
-    usual_batch, usual_epochs, fewest_updates = 256, 2, 200
+    result_kind = MeanVectors
+    default_batch_size = 256
+    default_epochs = 2
+    min_updates = 200
     space: ClassVar = {"dimensions": (16, 256), "negatives": (1, 20)}
 
     dimensions: int = 100
@@ -42,52 +62,57 @@ class SkipGram(Neural):
     weight_decay: float = 0.7
     drop_rate: float = 0.0
 
-    def __call__(self, inputs: Inputs, rows: jax.Array) -> None:
-        first, length = inputs["spans"][rows].T
-        places = jax.random.uniform(numpyro.prng_key(), (2, len(rows), _GROUP))
-        items = inputs["items"][first[:, None] + (places[0] * length[:, None]).astype(int)]
-        pool = inputs["noise"][(places[1] * len(inputs["noise"])).astype(int)]
-        real, random = self.network(inputs)(items, pool)
-        is_pair = items[:, :, None] != items[:, None]
-        with numpyro.handlers.scale(scale=self.examples(inputs) / len(rows)):
-            numpyro.sample("real", dist.BernoulliLogits(real).mask(is_pair).to_event(), obs=1.0)
-            weights = is_pair.sum(2, keepdims=True) * (self.negatives / _GROUP)
-            numpyro.factor("random", (weights * jax.nn.log_sigmoid(-random)).sum())
+    def __call__(self, inputs: Sentences, rows: jax.Array) -> None:
+        item_draws, noise_draws = jax.random.uniform(numpyro.prng_key(), (2, len(rows), _GROUP_SIZE))
+        places = (item_draws * inputs.lengths[rows, None]).astype(int)
+        groups = inputs.items[inputs.starts[rows, None] + places]
+        negatives = inputs.noise[(noise_draws * len(inputs.noise)).astype(int)]
 
-    def inputs(self, data: Interactions) -> Inputs:
-        used = self.sentences(data.matrix)
-        owners = entry_rows(used)[:: _GROUP if used.nnz > 100 * _GROUP else 1]
-        shares = np.cumsum(np.bincount(used.indices, minlength=data.n_items) ** 0.75)
-        return {
-            "items": used.indices,
-            "spans": np.stack([used.indptr[owners], np.diff(used.indptr)[owners]], 1),
-            "noise": np.searchsorted(shares, (np.arange(_TABLE) + 0.5) * shares[-1] / _TABLE).astype(
-                np.int32
-            ),
-            "is_used": np.diff(shares, prepend=0) > 0,
-        }
-
-    def sentences(self, values: sp.csr_array) -> sp.csr_array:
-        return likings(values, values.data.mean(dtype=float) if self.high_only else None)
+        real_logits, random_logits = self.network(inputs)(groups, negatives)  # examples × group × group
+        is_pair = groups[:, :, None] != groups[:, None]
+        # The shared negatives are weighted to stand for `self.negatives` to each real pair.
+        weights = is_pair.sum(2, keepdims=True) * (self.negatives / _GROUP_SIZE)
+        with self.minibatch_scale(inputs, len(rows)):
+            numpyro.sample("real", dist.BernoulliLogits(real_logits).mask(is_pair).to_event(), obs=1.0)
+            numpyro.factor("random", (weights * jax.nn.log_sigmoid(-random_logits)).sum())
 
     @property
-    def reads_low_ratings(self) -> bool:  # type: ignore[override]
+    def reads_low_ratings(self) -> bool:
         return self.high_only
 
-    def examples(self, inputs: Inputs) -> int:
-        return len(inputs["spans"])
+    def inputs(self, data: Interactions, options: FitOptions) -> Sentences:
+        threshold = data.matrix.data.mean(dtype=float) if self.high_only else None
+        used = likings(data.matrix, threshold)
+        entries_per_example = _GROUP_SIZE if used.nnz > _MIN_GROUPS * _GROUP_SIZE else 1
+        users = entry_rows(used)[::entries_per_example]
+        counts = np.bincount(used.indices, minlength=data.n_items)
+        return Sentences(
+            items=used.indices,
+            starts=used.indptr[users],
+            lengths=np.diff(used.indptr)[users],
+            noise=_noise_table(counts),
+            is_used=counts > 0,
+        )
 
-    def module(self, inputs: Inputs) -> Any:
+    def n_examples(self, inputs: Sentences) -> int:
+        return len(inputs.starts)
+
+    def module(self, inputs: Sentences) -> "ItemVectors":
         from probrec.models.neural.pair_networks import ItemVectors
 
-        return ItemVectors(len(inputs["is_used"]), self.dimensions)
+        return ItemVectors(len(inputs.is_used), self.dimensions)
 
-    def summarise(self, module: Any, inputs: Inputs) -> dict[str, jax.Array]:
+    def summarise(self, module: "ItemVectors", inputs: Sentences) -> Mapping[str, Array]:
         """Vector plus context, centred and of length 1, or 0 for an item that was never seen."""
-        is_used = inputs["is_used"][:, None]
+        is_used = inputs.is_used[:, None]
         vectors = (module.vectors.embedding[...] + module.contexts.embedding[...]) * is_used
-        vectors = (vectors - vectors.sum(0) / is_used.sum()) * is_used
-        return {"item_factors": vectors / (jnp.linalg.norm(vectors, axis=1, keepdims=True) + 1e-20)}
+        centre = vectors.sum(0) / is_used.sum()
+        centred = (vectors - centre) * is_used
+        lengths = jnp.linalg.norm(centred, axis=1, keepdims=True)
+        return {"item_factors": centred / (lengths + 1e-20)}
+
+    def data_sites(self, posterior: Posterior, data: Interactions) -> Posterior:
+        return {"user_factors": Point(mean_vectors(data.likings().matrix, posterior["item_factors"].mean))}
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -96,7 +121,8 @@ class SkipGram(Neural):
         self._check(check_flag, "high_only")
 
 
-def mean_vectors(values: Any, vectors: np.ndarray) -> np.ndarray:
-    """Chains × users × dimensions: the mean of each user's items' vectors."""
-    lengths = np.maximum(np.diff(values.indptr), 1).astype(np.float32)[:, None]
-    return np.stack([as_ones(values) @ chain / lengths for chain in vectors])
+def _noise_table(counts: np.ndarray) -> np.ndarray:
+    """Each item fills a share of the table, in proportion to a power of its count."""
+    cumulative = np.cumsum(counts**_NOISE_POWER)
+    midpoints = (np.arange(_NOISE_TABLE_SIZE) + 0.5) * cumulative[-1] / _NOISE_TABLE_SIZE
+    return np.searchsorted(cumulative, midpoints).astype(np.int32)

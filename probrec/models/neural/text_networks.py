@@ -1,96 +1,114 @@
-"""The modules of the text autoencoder and of ConvMF."""
-
-from typing import Any
+"""The Flax modules of the text autoencoder and of ConvMF. Their attributes' names are in model files."""
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from probrec.models.neural.base import Drop, Inputs, keep_all
-from probrec.models.neural.pair_networks import dense, table
+from probrec.models.neural.layers import Array, Coder, Layer, RatingsBranch, keep_all
+from probrec.models.neural.modules import dense, embedding
+from probrec.models.neural.text_inputs import ItemInputs, Titles
 
-_SIDE = 32  # the width of the genre branch, and of the title branch
-_WIDTHS = (3, 4, 5)
+_SIDE_WIDTH = 32  # of the genre branch, and of the title branch
+_STATE_WIDTH = _SIDE_WIDTH // 2  # of each of the BiLSTM's directions
+_WINDOWS = (3, 4, 5)  # the lengths of the filters, in words
+
+_LSTMState = tuple[jax.Array, jax.Array]  # the memory and the output
 
 
 class BiLSTM(nnx.Module):
-    def __init__(self, n_words: int, width: int) -> None:
-        self.words = table(n_words, width) if n_words else None
-        self.forward, self.backward = (
-            nnx.OptimizedLSTMCell(width, _SIDE // 2, rngs=nnx.Rngs(0)) for _ in "fb"
-        )
+    def __init__(self, titles: Titles) -> None:
+        self.words = embedding(titles.n_words, _SIDE_WIDTH) if titles.n_words else None
+        width = _SIDE_WIDTH if titles.n_words else titles.tokens.shape[2]
+        self.forward = nnx.OptimizedLSTMCell(width, _STATE_WIDTH, rngs=nnx.Rngs(0))
+        self.backward = nnx.OptimizedLSTMCell(width, _STATE_WIDTH, rngs=nnx.Rngs(0))
 
-    def __call__(self, tokens: jax.Array, lengths: jax.Array) -> jax.Array:
-        """Each text's last state in both directions. `tokens` are word numbers, or an encoder's features."""
-        steps = (self.words(tokens) if self.words else tokens).swapaxes(0, 1)
-        is_token = jnp.arange(len(steps))[:, None, None] < lengths[:, None]
-
-        def last_state(cell: Any, reverse: bool) -> jax.Array:
-            def read(old: Any, step: Any) -> tuple[Any, None]:
-                return jax.tree.map(lambda a, b: jnp.where(step[1], a, b), cell(old, step[0])[0], old), None
-
-            blank = jnp.zeros((len(tokens), _SIDE // 2), steps.dtype)
-            return jax.lax.scan(read, (blank, blank), (steps, is_token), reverse=reverse)[0][1]
-
-        return jnp.hstack([last_state(self.forward, False), last_state(self.backward, True)])
+    def __call__(self, titles: Titles) -> jax.Array:
+        """Each title's last output in both directions."""
+        tokens = jnp.asarray(titles.tokens)
+        vectors = tokens if self.words is None else self.words(tokens)
+        steps = vectors.swapaxes(0, 1)  # positions × items × width
+        is_token = jnp.arange(len(steps))[:, None, None] < titles.lengths[:, None]
+        forward = _last_output(self.forward, steps, is_token, reverse=False)
+        backward = _last_output(self.backward, steps, is_token, reverse=True)
+        return jnp.hstack([forward, backward])
 
 
-class Coder(nnx.Module):
-    """From users' 0/1 rows to their codes, and on to a score for each item."""
+def _last_output(
+    cell: nnx.OptimizedLSTMCell, steps: jax.Array, is_token: jax.Array, reverse: bool
+) -> jax.Array:
+    def read(state: _LSTMState, position: tuple[jax.Array, jax.Array]) -> tuple[_LSTMState, None]:
+        """Padding leaves the state as it is."""
+        vectors, is_read = position
+        new_state, _ = cell(state, vectors)
+        return jax.tree.map(lambda new, old: jnp.where(is_read, new, old), new_state, state), None
+
+    zeros = jnp.zeros((steps.shape[1], _STATE_WIDTH), steps.dtype)
+    (_, output), _ = jax.lax.scan(read, (zeros, zeros), (steps, is_token), reverse=reverse)
+    return output
+
+
+class CoderWeights(nnx.Module):
+    """The layers from users' 0/1 rows to their codes, and the decoder from there to the items' scores."""
 
     def __init__(self, n_items: int, width: int, side_width: int, reads_ratings: bool) -> None:
-        self.ratings = table(n_items, width) if reads_ratings else None
-        self.inner = nnx.List([dense(width, width // 2 or 1), dense(width // 2 or 1, width)] * reads_ratings)
+        narrow = max(width // 2, 1)
+        ratings_width = width if reads_ratings else 0
+        self.ratings = embedding(n_items, width) if reads_ratings else None
+        self.inner = nnx.List([dense(width, narrow), dense(narrow, width)] if reads_ratings else [])
         self.side = dense(side_width, side_width) if side_width else None
-        self.encoder = dense(width * reads_ratings + side_width, width)
+        self.encoder = dense(ratings_width + side_width, width)
         self.decoder = dense(width, n_items)
 
-    def __call__(self, rows: jax.Array, item_side: jax.Array, drop: Drop = keep_all) -> jax.Array:
-        rows, branches = rows * jax.lax.rsqrt(jnp.maximum(rows.sum(1, keepdims=True), 1)), []
-        if self.ratings:
-            first = rows @ self.ratings.embedding[...]
-            branches.append(first + self.inner[1](drop(jax.nn.relu(self.inner[0](first)))))
-        if self.side:
-            pooled = rows @ item_side * rows.max(1, keepdims=True)  # a mean
-            branches.append(jax.nn.relu(self.side(pooled)))
-        return drop(jnp.tanh(self.encoder(jnp.hstack(branches))))
+    def __call__(self, used: Array, item_side: Array, drop: Layer = keep_all) -> jax.Array:
+        """The users' codes."""
+        ratings = None
+        if self.ratings is not None:
+            ratings = RatingsBranch(self.ratings.embedding[...], *self.inner)
+        coder = Coder(ratings, self.side, self.encoder, jax.nn.relu)
+        return jnp.asarray(coder(used, item_side, drop))
 
 
 class Autoencoder(nnx.Module):
-    def __init__(self, inputs: Inputs, width: int, reads_ratings: bool) -> None:
-        tokens, genres = inputs.get("tokens"), inputs.get("genres")
-        self.genres = None if genres is None else table(genres.shape[1], _SIDE)
-        self.titles = (
-            None
-            if tokens is None
-            else BiLSTM(*(len(inputs["words"]), _SIDE) if tokens.ndim == 2 else (0, tokens.shape[2]))
-        )
-        side_width = _SIDE * ((genres is not None) + (tokens is not None))
-        self.coder = Coder(len(inputs["popularity"]), width, side_width, reads_ratings)
+    def __init__(self, items: ItemInputs, width: int, reads_ratings: bool) -> None:
+        self.genres = None if items.genres is None else embedding(items.genres.shape[1], _SIDE_WIDTH)
+        self.titles = None if items.titles is None else BiLSTM(items.titles)
+        side_width = sum(_SIDE_WIDTH for branch in (self.genres, self.titles) if branch is not None)
+        self.coder = CoderWeights(items.n_items, width, side_width, reads_ratings)
 
-    def item_side(self, inputs: Inputs) -> jax.Array:
-        parts = [jnp.zeros((len(inputs["popularity"]), 0), jnp.float32)]
-        if self.genres:
-            parts.append(inputs["genres"] @ self.genres.embedding[...])
-        if self.titles:
-            parts.append(self.titles(inputs["tokens"], inputs["lengths"]))
-        return jnp.hstack(parts)
+    def item_side(self, items: ItemInputs) -> jax.Array:
+        """Items × units: what their genres and their titles say. With neither, there are no units."""
+        branches: list[Array] = [jnp.zeros((items.n_items, 0), jnp.float32)]
+        if self.genres is not None and items.genres is not None:
+            branches.append(items.genres @ self.genres.embedding[...])
+        if self.titles is not None and items.titles is not None:
+            branches.append(self.titles(items.titles))
+        return jnp.hstack(branches)
 
-    def __call__(self, rows: jax.Array, inputs: Inputs, drop: Drop) -> jax.Array:
-        return self.coder.decoder(self.coder(rows, self.item_side(inputs), drop))
+    def __call__(self, used: Array, items: ItemInputs, drop: Layer) -> jax.Array:
+        """Users × items: the scores."""
+        codes = self.coder(used, self.item_side(items), drop)
+        return self.coder.decoder(codes)
 
 
 class Convolution(nnx.Module):
-    def __init__(self, n_words: int, embedding: int, filters: int, factors: int) -> None:
-        self.words = table(n_words, embedding)
-        self.filters = nnx.List([dense(width * embedding, filters) for width in _WIDTHS])
-        self.hidden, self.output = dense(len(_WIDTHS) * filters, 2 * filters), dense(2 * filters, factors)
+    def __init__(self, n_words: int, word_width: int, filters: int, factors: int) -> None:
+        self.words = embedding(n_words, word_width)
+        self.filters = nnx.List([dense(window * word_width, filters) for window in _WINDOWS])
+        self.hidden = dense(len(_WINDOWS) * filters, 2 * filters)
+        self.output = dense(2 * filters, factors)
 
-    def __call__(self, tokens: jax.Array, drop: Drop = keep_all) -> jax.Array:
-        """Token 0 is padding. A product with shifted copies is faster on a CPU than XLA's convolution."""
-        length, padded = tokens.shape[1], jnp.pad(tokens, ((0, 0), (0, max(_WIDTHS) - 1)))
-        words, pooled = self.words(padded) * (padded > 0)[..., None], []
-        for width, layer in zip(_WIDTHS, self.filters, strict=True):
-            windows = jnp.concatenate([words[:, at : at + length] for at in range(width)], axis=2)
-            pooled.append(jax.nn.relu(jnp.where(tokens[..., None] > 0, layer(windows), 0).max(1)))
-        return jnp.tanh(self.output(drop(jnp.tanh(self.hidden(jnp.hstack(pooled))))))
+    def __call__(self, tokens: jax.Array, drop: Layer = keep_all) -> jax.Array:
+        """From texts × positions to texts × factors. Token 0 is padding."""
+        length = tokens.shape[1]
+        padded = jnp.pad(tokens, ((0, 0), (0, max(_WINDOWS) - 1)))
+        words = self.words(padded) * (padded > 0)[..., None]
+        is_token = tokens[..., None] > 0
+        pooled = []
+        for window, layer in zip(_WINDOWS, self.filters, strict=True):
+            # On a CPU, a product with shifted copies is faster than XLA's convolution.
+            shifted = [words[:, shift : shift + length] for shift in range(window)]
+            responses = layer(jnp.concatenate(shifted, axis=2))
+            strongest = jnp.where(is_token, responses, 0).max(1)
+            pooled.append(jax.nn.relu(strongest))
+        hidden = jnp.tanh(self.hidden(jnp.hstack(pooled)))
+        return jnp.tanh(self.output(jnp.asarray(drop(hidden))))
