@@ -8,7 +8,8 @@ from probrec.models.saved import SavedParts
 from probrec.models.topics import format1 as topics
 from probrec.serving.results import Result
 
-_UPGRADES = poisson.upgrade, topics.upgrade, gaussian.upgrade, neighbours.upgrade, neural.upgrade
+# The Poisson family takes any factorization of counts, so the topic models come before it.
+_UPGRADES = topics.upgrade, poisson.upgrade, gaussian.upgrade, neighbours.upgrade, neural.upgrade
 _MODELS_OF_RATINGS = ("mf", "bias", "cotrain", "cotrain-hybrid", "profile-dnn")
 
 RENAMED_FIELDS = {("graph", "gives_ratings"): "has_ratings"}  # by kind of scorer and former name

@@ -1,10 +1,9 @@
-"""What every factorization of counts shares: SVI and NUTS on its declaration, and the path round an engine."""
+"""What every factorization of counts shares: SVI and NUTS on its declaration, and hooks for an engine."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
-
-import numpy as np
+from functools import partial
+from typing import Any, Self, TypeAlias
 
 from probrec.data.interactions import Interactions
 from probrec.errors import InputError, check_choice
@@ -15,15 +14,19 @@ from probrec.inference.svi.analysis import ModelAnalysis
 from probrec.models.base import LOOP_OPTIONS, EngineSpec, Model, Trained
 from probrec.models.engines import iterate, usable_engines
 from probrec.models.factors import Data, check_room
+from probrec.models.poisson.hpf_engine import default_start
 from probrec.serving.posterior import Posterior, Structure
-from probrec.serving.results import CountFactors, Result, mean_scorer
-from probrec.text.item_text import ItemText
+from probrec.serving.results import CountFactors, CountPosterior, WordSite, mean_scorer
 
 _MAX_DEFAULT_CHAINS = 8
 _DEFAULT_WORK = 8_000_000  # of a sweep of all the chains, in non-zeros
 _WORK_PER_ROW = 20  # a user or an item costs a sweep about as much as this many non-zeros
-_NUTS_CHAINS = 4
-_NUTS_DRAWS = 300
+_DEFAULT_NUTS_CHAINS = 4
+_DEFAULT_NUTS_DRAWS = 300
+
+SomeEngine: TypeAlias = CountEngine[Any]  # each engine's state has a type of its own
+# It fits a model whose settings are resolved, with options that give the number of chains.
+Method: TypeAlias = Callable[["CountModel", Interactions, FitOptions], Trained]
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,13 @@ class CountModel(Model):
         return self
 
     @property
+    def latent_sites(self) -> tuple[str, ...]:
+        """The sites whose priors a variant may replace."""
+        return ()
+
+    # Its engines
+
+    @property
     def engines(self) -> Mapping[str, EngineSpec]:
         svi_options = (*LOOP_OPTIONS, "dropout", "batch_size", "guide", "optimizer")
         return {
@@ -52,26 +62,18 @@ class CountModel(Model):
         """For a subclass that has a `coordinate_ascent` to list among its engines."""
         return EngineSpec(self._train_by_cavi, (*LOOP_OPTIONS, "dropout"), shards=True)
 
-    def coordinate_ascent(self, data: Interactions, dropout: float = 0.0) -> CountEngine[Any]:
+    def coordinate_ascent(self, data: Interactions, dropout: float = 0.0) -> SomeEngine:
         raise NotImplementedError
 
-    def svi_start(self, data: Interactions) -> CountEngine[Any] | None:
+    def svi_start(self, data: Interactions) -> SomeEngine | None:
         """An engine with the same sites, whose warm-up starts SVI. With none, SVI starts as HPF does."""
-        return self.coordinate_ascent(data) if "cavi" in usable_engines(self) else None
+        if "cavi" not in usable_engines(self):
+            return None
+        return self.coordinate_ascent(data)
 
-    def result(self, posterior: Posterior, structure: Structure, is_conjugate: bool) -> Result:
-        """`is_conjugate` says that the model's hand-written updates hold for this posterior."""
-        return CountFactors(mean_scorer(posterior, structure), structure, posterior=posterior)
-
-    def encode(self, data: Interactions) -> ItemText | None:
-        """What it reads of the items' text."""
-        return None
-
-    def with_unused_items(
-        self, posterior: Posterior, structure: Structure, text: ItemText, totals: np.ndarray
-    ) -> Posterior:
-        """For a model that reads text: from the posterior of the items with `totals` above 0, that of all."""
-        raise NotImplementedError
+    def variant_start(self, data: Interactions) -> SomeEngine | None:
+        """`svi_start` for this model with other priors."""
+        return self.svi_start(data)
 
     def why_not_fitted_by(self, method: str | None, engines: Collection[str]) -> str:
         check_choice("method", method, ["cavi", "svi", "nuts"])
@@ -84,74 +86,44 @@ class CountModel(Model):
     def search_chains(self) -> int:
         return 2
 
+    # What they give
+
+    def result(self, posterior: Posterior, structure: Structure, is_conjugate: bool) -> CountPosterior:
+        """`is_conjugate` says that the model's hand-written updates hold for this posterior."""
+        scorer = mean_scorer(posterior, structure)
+        return CountFactors(scorer, structure, posterior=posterior, words=self.word_site(posterior))
+
+    def word_site(self, posterior: Posterior) -> WordSite | None:
+        """The site that gives each factor its words, if there is one."""
+        return None
+
+    # The path of a fit
+
     def _train_by_cavi(self, data: Interactions, options: FitOptions) -> Trained:
-        return self._iterate(
-            data, options, lambda model, used: model.coordinate_ascent(used, options.dropout)
-        )
+        return self._train(_run_cavi, data, _with_chains(options, default_chains(data)))
 
     def _train_by_svi(self, data: Interactions, options: FitOptions) -> Trained:
-        return self._iterate(data, options, lambda model, used: svi_engine(model, used, options))
-
-    def _iterate(
-        self,
-        data: Interactions,
-        options: FitOptions,
-        engine_of: Callable[[Self, Interactions], CountEngine[Any]],
-    ) -> Trained:
-        options = replace(options, chains=options.chains or default_chains(data))
-        problem = _Problem.of(self, data, options)
-        engine = engine_of(problem.model, problem.used)
-        is_conjugate = options.guide is None and "cavi" in usable_engines(self)
-
-        def result_of(posterior: Posterior) -> Result:
-            return problem.model.result(posterior, engine.structure, is_conjugate)
-
-        trained = iterate(problem.model, engine, problem.used, options, result_of)
-        return problem.with_all_items(trained, engine.structure, is_conjugate)
+        return self._train(_run_svi, data, _with_chains(options, default_chains(data)))
 
     def _train_by_nuts(self, data: Interactions, options: FitOptions) -> Trained:
-        chains = options.chains or _NUTS_CHAINS
-        problem = _Problem.of(self, data, replace(options, chains=chains))
-        analysis = ModelAnalysis(problem.model, problem.used)
-        posterior = nuts.sample(
-            analysis, chains, options.steps or _NUTS_DRAWS, options.seed, options.shows_bar
-        )
-        result = problem.model.result(posterior, analysis.structure, is_conjugate=False)
-        trained = Trained(problem.model, result, stopped_by=["steps"] * chains)
-        return problem.with_all_items(trained, analysis.structure, is_conjugate=False)
+        return self._train(_run_nuts, data, _with_chains(options, _DEFAULT_NUTS_CHAINS))
+
+    def _train(self, method: Method, data: Interactions, options: FitOptions) -> Trained:
+        """Every method comes through here, so a subclass can work before and after it."""
+        model = self.resolve(data)
+        factors = model.settings().get("factors") or 0  # a function of the user's own does not say
+        check_room(model.name, factors, options.chains or 1, data)
+        return method(model, data, options)
 
 
-class _Problem(NamedTuple):
-    """A model that reads text is fitted to the used items alone, as the others' zeros are no evidence."""
-
-    model: Any  # resolved
-    whole: Interactions
-    used: Interactions
-    text: ItemText | None
-
-    @classmethod
-    def of(cls, model: CountModel, data: Interactions, options: FitOptions) -> "_Problem":
-        text = model.encode(data)
-        used = data
-        if text is not None:
-            used = replace(data.without_unused_items(), text=text.rows(data.used_items).on_device())
-        model = model.resolve(used)
-        check_room(model.name, model.settings().get("factors") or 0, options.chains or 1, used)
-        return cls(model, data, used, text)
-
-    def with_all_items(self, trained: Trained, structure: Structure, is_conjugate: bool) -> Trained:
-        if self.text is None:
-            return trained
-        totals = self.whole.matrix.sum(axis=0)
-        posterior = self.model.with_unused_items(trained.result.posterior, structure, self.text, totals)
-        result = self.model.result(posterior, structure, is_conjugate)
-        return replace(trained, result=result, notes=list(self.text.notes), text=self.text)
+def default_chains(data: Interactions) -> int:
+    work = data.matrix.nnz + _WORK_PER_ROW * (data.n_users + data.n_items)
+    return max(1, min(_MAX_DEFAULT_CHAINS, _DEFAULT_WORK // work))
 
 
-def svi_engine(model: CountModel, data: Interactions, options: FitOptions) -> CountEngine[Any]:
+def svi_engine(model: CountModel, data: Interactions, options: FitOptions) -> SomeEngine:
     from probrec.inference.svi.engine import ConjugateSVI  # optax is slow to import
     from probrec.inference.svi.guided_engine import GuidedSVI
-    from probrec.models.poisson.hpf_engine import default_start
 
     start = model.svi_start(data)
     if options.guide is None:
@@ -164,6 +136,27 @@ def svi_engine(model: CountModel, data: Interactions, options: FitOptions) -> Co
     return GuidedSVI(default, options.guide, options.optimizer)
 
 
-def default_chains(data: Interactions) -> int:
-    work = data.matrix.nnz + _WORK_PER_ROW * (data.n_users + data.n_items)
-    return max(1, min(_MAX_DEFAULT_CHAINS, _DEFAULT_WORK // work))
+def _with_chains(options: FitOptions, default: int) -> FitOptions:
+    return replace(options, chains=options.chains or default)
+
+
+def _run_cavi(model: CountModel, data: Interactions, options: FitOptions) -> Trained:
+    engine = model.coordinate_ascent(data, options.dropout)
+    result_of = partial(model.result, structure=engine.structure, is_conjugate=True)
+    return iterate(model, engine, data, options, result_of)
+
+
+def _run_svi(model: CountModel, data: Interactions, options: FitOptions) -> Trained:
+    engine = svi_engine(model, data, options)
+    is_conjugate = options.guide is None and "cavi" in usable_engines(model)
+    result_of = partial(model.result, structure=engine.structure, is_conjugate=is_conjugate)
+    return iterate(model, engine, data, options, result_of)
+
+
+def _run_nuts(model: CountModel, data: Interactions, options: FitOptions) -> Trained:
+    chains = options.chains or _DEFAULT_NUTS_CHAINS
+    draws = options.steps or _DEFAULT_NUTS_DRAWS
+    analysis = ModelAnalysis(model, data)
+    posterior = nuts.sample(analysis, chains, draws, options.seed, options.shows_bar)
+    result = model.result(posterior, analysis.structure, is_conjugate=False)
+    return Trained(model, result, stopped_by=["steps"] * chains)

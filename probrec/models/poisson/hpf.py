@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +12,15 @@ import numpyro.distributions as dist
 from probrec.data.interactions import Interactions
 from probrec.distributions.likelihoods import LIKELIHOODS
 from probrec.errors import check_choice, check_flag, check_positive
+from probrec.inference.updates.gamma_prior import GammaPrior
 from probrec.models.base import EngineSpec
 from probrec.models.factors import Data, check_factors, default_factors
 from probrec.models.poisson.base import CountModel
-from probrec.models.poisson.hpf_engine import HPFAscent, typical_factor
+from probrec.models.poisson.hpf_engine import DEFAULT_SHAPE, HPFAscent, Settings, typical_factor
+from probrec.models.poisson.results import DEFAULT_RATE_SHAPE, GammaFactors
 from probrec.models.poisson.variants import Prior, WithPriors
+from probrec.serving.posterior import Posterior, Structure
+from probrec.serving.results import CountPosterior
 
 
 @dataclass(frozen=True)
@@ -40,13 +44,14 @@ class HPF(CountModel):
     """
 
     name = "hpf"
+    result_kind = GammaFactors
     space: ClassVar = {"factors": (8, 256), "user_shape": (0.01, 1.0), "item_shape": (0.01, 1.0)}
 
     factors: int | None = None
     hierarchical: bool = True
-    user_shape: float = 0.1
-    item_shape: float = 0.1
-    rate_shape: float = 3.0
+    user_shape: float = DEFAULT_SHAPE
+    item_shape: float = DEFAULT_SHAPE
+    rate_shape: float = DEFAULT_RATE_SHAPE
     mean_user_rate: float | None = None
     mean_item_rate: float | None = None
     likelihood: str = "poisson"
@@ -54,24 +59,41 @@ class HPF(CountModel):
     def __call__(self, data: Data) -> None:
         self.resolve(data).declare(data, self.item_shape)
 
-    def declare(self, data: Data, item_shape: Any) -> None:
-        """`item_shape` is one number, or items × factors."""
-        options: dict[str, Any] = {"capacity": int(4 * data.total) + 4096}
-        if "concentration" in self.latent_sites:
-            options = {"concentration": numpyro.sample("concentration", dist.LogNormal(0.0, 2.0))}
+    def declare(self, data: Data, item_shape: jax.Array | float) -> None:
+        """The declaration of a resolved model. `item_shape` is one number, or items × factors."""
+        factors, user_prior, item_prior = self.resolved_settings()
+        likelihood_options = self._likelihood_options(data)
         with numpyro.plate("item", data.n_items):
-            beta = self._sample_factors("item", item_shape, self.mean_item_rate)
+            item_rate = _sample_rate("item_rate", item_prior)
+            beta = _sample_factors("item_factors", item_shape * jnp.ones(factors), item_rate)
         with numpyro.plate("user", data.n_users):
-            theta = self._sample_factors("user", self.user_shape, self.mean_user_rate)
-            numpyro.sample("counts", LIKELIHOODS[self.likelihood](theta, beta, **options), obs=data.counts)
+            user_rate = _sample_rate("user_rate", user_prior)
+            theta = _sample_factors("user_factors", user_prior.shape * jnp.ones(factors), user_rate)
+            likelihood = LIKELIHOODS[self.likelihood](theta, beta, **likelihood_options)
+            numpyro.sample("counts", likelihood, obs=data.counts)
 
-    def _sample_factors(self, side: str, shape: Any, mean_rate: float | None) -> jax.Array:
-        assert mean_rate is not None
-        rate = jnp.asarray(mean_rate)
+    def _likelihood_options(self, data: Data) -> dict[str, jax.Array | int]:
+        if self.likelihood == "negative-binomial":
+            return {"concentration": numpyro.sample("concentration", dist.LogNormal(0.0, 2.0))}
+        return {"capacity": int(4 * data.total) + 4096}  # the most events that a simulation can hold
+
+    @property
+    def latent_sites(self) -> tuple[str, ...]:
+        sites = ["user_factors", "item_factors"]
         if self.hierarchical:
-            rate = numpyro.sample(f"{side}_rate", dist.Gamma(self.rate_shape, self.rate_shape / mean_rate))
-        prior = dist.Gamma(shape * jnp.ones(self.factors), rate[..., None]).to_event(1)
-        return numpyro.sample(f"{side}_factors", prior)
+            sites += ["user_rate", "item_rate"]
+        if self.likelihood == "negative-binomial":
+            sites.append("concentration")
+        return tuple(sites)
+
+    def with_priors(self, **priors: Prior) -> WithPriors:
+        """A variant with other priors, by site name, such as `item_rate=dist.LogNormal(0, 1)`."""
+        return WithPriors(self, priors)
+
+    def keeps_counts(self, data: Data) -> bool:
+        return self.likelihood == "negative-binomial"
+
+    # Its engines
 
     @property
     def engines(self) -> Mapping[str, EngineSpec]:
@@ -80,19 +102,18 @@ class HPF(CountModel):
         return {"cavi": self.cavi, **super().engines}
 
     def coordinate_ascent(self, data: Interactions, dropout: float = 0.0) -> HPFAscent:
-        return HPFAscent(self, data, dropout)
+        return HPFAscent(self.resolve(data).resolved_settings(), data, dropout)
 
-    @property
-    def latent_sites(self) -> tuple[str, ...]:
-        spread = ("concentration",) * (self.likelihood == "negative-binomial")
-        return ("user_factors", "item_factors", *("user_rate", "item_rate") * self.hierarchical, *spread)
+    def variant_start(self, data: Interactions) -> None:
+        """None, as the default start is HPF's too, and leaves the factors' scale to the variant's priors."""
 
-    def keeps_counts(self, data: Data) -> bool:
-        return self.likelihood == "negative-binomial"
+    def result(self, posterior: Posterior, structure: Structure, is_conjugate: bool) -> CountPosterior:
+        if not is_conjugate:
+            return super().result(posterior, structure, is_conjugate)
+        settings = self.resolved_settings()
+        return GammaFactors.of(posterior, structure, settings.user_prior, settings.item_prior)
 
-    def with_priors(self, **priors: Prior) -> WithPriors:
-        """A variant with other priors, by site name, such as `item_rate=dist.LogNormal(0, 1)`."""
-        return WithPriors(self, priors)
+    # Its settings
 
     def resolve(self, data: Data) -> Self:
         factors = self.factors or default_factors(data)
@@ -104,6 +125,16 @@ class HPF(CountModel):
             mean_item_rate=self.mean_item_rate or self.item_shape / typical,
         )
 
+    def resolved_settings(self) -> Settings:
+        """The numbers of a model that `resolve` has filled in."""
+        assert self.factors is not None
+        assert self.mean_user_rate is not None
+        assert self.mean_item_rate is not None
+        rate_shape = float(self.rate_shape) if self.hierarchical else None
+        user_prior = GammaPrior(float(self.user_shape), float(self.mean_user_rate), rate_shape)
+        item_prior = GammaPrior(float(self.item_shape), float(self.mean_item_rate), rate_shape)
+        return Settings(self.factors, user_prior, item_prior)
+
     def __post_init__(self) -> None:
         check_factors(self.factors)
         check_choice("likelihood", self.likelihood, LIKELIHOODS)
@@ -111,3 +142,14 @@ class HPF(CountModel):
         self._check(
             check_positive, "user_shape", "item_shape", "rate_shape", "mean_user_rate", "mean_item_rate"
         )
+
+
+def _sample_rate(site: str, prior: GammaPrior) -> jax.Array:
+    """The rate of each row's factors, which is a site only in the hierarchical model."""
+    if prior.rate_shape is None:
+        return jnp.asarray(prior.mean_rate)
+    return numpyro.sample(site, dist.Gamma(prior.rate_shape, prior.rate_shape / prior.mean_rate))
+
+
+def _sample_factors(site: str, shape: jax.Array, row_rate: jax.Array) -> jax.Array:
+    return numpyro.sample(site, dist.Gamma(shape, row_rate[..., None]).to_event(1))

@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -10,93 +10,113 @@ import numpy as np
 from probrec.data.interactions import Interactions
 from probrec.inference.engine import CountEngine, repeat
 from probrec.inference.start import neighbourhood_counts
-from probrec.inference.sweeps import WARM_UP_SWEEPS, Masking
-from probrec.inference.updates.gamma import Prior, Side, Summary, summarise
+from probrec.inference.sweeps import WARM_UP_SWEEPS, Masking, first_counters
+from probrec.inference.updates.gamma import Prior, Side, summarise, updated_side
+from probrec.inference.updates.gamma_prior import GammaPrior
 from probrec.models.factors import Data
+from probrec.models.poisson.results import DEFAULT_RATE_SHAPE
 from probrec.serving.posterior import Posterior, Structure
 from probrec.sparse.compiler import column_sums, jit
 from probrec.sparse.counts import SparseCounts
 from probrec.sparse.kernel import ratio_pass
 
+DEFAULT_SHAPE = 0.1
+
+
+class Settings(NamedTuple):
+    """HPF, with nothing left to the data."""
+
+    factors: int
+    user_prior: GammaPrior
+    item_prior: GammaPrior
+
 
 class State(NamedTuple):
     users: Side
     items: Side
-    sweeps: Any  # counts up from below 0, through the warm-up
-    mask_seed: Any
+    sweeps: jax.Array  # counts up from below 0, through the warm-up
+    mask_seed: jax.Array
 
 
 class HPFAscent(CountEngine[State]):
-    window = 5
+    def __init__(self, settings: Settings, data: Interactions, dropout: float = 0.0) -> None:
+        self._settings = settings
+        self._data = data
+        self._dropout = float(dropout) or None
+        self.user_prior = Prior.of(settings.user_prior, settings.factors)
+        self.item_prior = Prior.of(settings.item_prior, settings.factors)
 
-    def __init__(self, model: Any, data: Interactions, dropout: float = 0.0) -> None:
-        resolved: Any = model.resolve(data)
-        self.model, self.data, self.dropout = resolved, data, float(dropout)
-        sides = {site: site.partition("_")[0] for site in model.latent_sites}
+        sides = {"user_factors": "user", "item_factors": "item"}
+        if settings.user_prior.rate_shape is not None:
+            sides["user_rate"] = "user"
+        if settings.item_prior.rate_shape is not None:
+            sides["item_rate"] = "item"
         self.structure = Structure("user_factors", "item_factors", sides)
-        rate_shape = model.rate_shape if model.hierarchical else None
-        self.priors = (
-            Prior.of(model.user_shape, self.model.factors, self.model.mean_user_rate, rate_shape),
-            Prior.of(model.item_shape, self.model.factors, self.model.mean_item_rate, rate_shape),
-        )
-
-    def first_state(self, rng: np.random.Generator) -> State:
-        factors, sides = self.model.factors, []
-        for counts, prior in zip(
-            neighbourhood_counts(self.data.matrix, factors, rng), self.priors, strict=True
-        ):
-            counts += prior.shape
-            exposure = np.full(factors, counts.mean() / typical_factor(self.data, factors), np.float32)
-            sides.append(Side(*jax.device_put((counts, np.zeros(len(counts), np.float32), exposure))))
-        return jax.device_put(
-            State(sides[0], sides[1], np.int32(-WARM_UP_SWEEPS), np.uint32(rng.integers(2**32)))
-        )
 
     def init(self, rng: np.random.Generator) -> State:
-        return self.advance(self.first_state(rng), WARM_UP_SWEEPS)[0]
+        state, _ = self.advance(self.first_state(rng), WARM_UP_SWEEPS)
+        return state
 
-    def advance(self, state: State, steps: int, item_prior: Prior | None = None) -> tuple[State, jax.Array]:
-        priors = self.priors[0], item_prior or self.priors[1]
-        return _advance(state, steps, self.data.counts, priors, self.dropout or None, self.model.hierarchical)
+    def advance(self, state: State, steps: int) -> tuple[State, jax.Array]:
+        return self.advance_under(self.item_prior, state, steps)
+
+    def advance_under(self, item_prior: Prior, state: State, steps: int) -> tuple[State, jax.Array]:
+        """`advance` with another prior for the items, such as one that their text gives."""
+        return _advance(state, steps, self._data.counts, self.user_prior, item_prior, self._dropout)
 
     def posterior(self, state: State) -> Posterior:
-        users = state.users.posterior("user", self.priors[0], self.model.hierarchical)
-        return users | state.items.posterior("item", self.priors[1], self.model.hierarchical)
+        users = state.users.posterior("user", self.user_prior)
+        items = state.items.posterior("item", self.item_prior)
+        return users | items
+
+    def first_state(self, rng: np.random.Generator) -> State:
+        """The state before the warm-up."""
+        counts = neighbourhood_counts(self._data.matrix, self._settings.factors, rng)
+        users = self._first_side(counts.users, self._settings.user_prior)
+        items = self._first_side(counts.items, self._settings.item_prior)
+        return State(users, items, *first_counters(rng))
+
+    def _first_side(self, counts: np.ndarray, prior: GammaPrior) -> Side:
+        """Factors whose mean is the typical one. `counts` becomes their shapes in place, to save memory."""
+        factors = self._settings.factors
+        shape = np.add(counts, prior.shape, out=counts)
+        exposure = shape.mean() / typical_factor(self._data, factors)
+        return Side.from_host(shape, np.full(factors, exposure, np.float32))
 
 
 def _sweep(
-    state: State, counts: SparseCounts, priors: tuple[Prior, Prior], dropout: Any, hierarchical: bool
+    state: State, counts: SparseCounts, user_prior: Prior, item_prior: Prior, dropout: float | None
 ) -> tuple[State, jax.Array]:
     """Update the items, and then the users given the new items. Also return the ELBO before either."""
-    (user_prior, item_prior), masking = priors, Masking(dropout, state.sweeps, state.mask_seed)
-    summary = partial(summarise, use_means=state.sweeps < 0, hierarchical=hierarchical)
+    masking = Masking(dropout, state.sweeps, state.mask_seed)
+    use_means = state.sweeps < 0
+    theta = summarise(state.users, user_prior, use_means)
+    beta = summarise(state.items, item_prior, use_means)
 
-    def update(side: Side, prior: Prior, own: Summary, other: Summary, sums: jax.Array) -> Side:
-        return masking.step(side, Side(prior.shape + own.weights * sums, own.row_rate, other.totals))
+    item_sums, log_rates = ratio_pass(counts.by_item, beta.weights, theta.weights, masking.by_item)
+    items = masking.step(state.items, updated_side(item_prior, beta, item_sums, theta.totals))
 
-    theta, beta = summary(state.users, user_prior), summary(state.items, item_prior)
-    sums, logs = ratio_pass(counts.by_item, beta.weights, theta.weights, masking.by_item)
-    items = update(state.items, item_prior, beta, theta, sums)
-    new_beta = summary(items, item_prior)
-    sums, _ = ratio_pass(counts.by_user, theta.weights, new_beta.weights, masking.by_user)
-    users = update(state.users, user_prior, theta, new_beta, sums)
+    new_beta = summarise(items, item_prior, use_means)
+    user_sums, _ = ratio_pass(counts.by_user, theta.weights, new_beta.weights, masking.by_user)
+    users = masking.step(state.users, updated_side(user_prior, theta, user_sums, new_beta.totals))
 
     user_terms = counts.user_totals * theta.log_scale - counts.log_factorials + theta.elbo
-    item_terms = logs + counts.item_totals * beta.log_scale + beta.elbo
-    elbo = column_sums(user_terms) + column_sums(item_terms) - (theta.totals * beta.totals).sum()
+    item_terms = log_rates + counts.item_totals * beta.log_scale + beta.elbo
+    expected_total = (theta.totals * beta.totals).sum()
+    elbo = column_sums(user_terms) + column_sums(item_terms) - expected_total
     return State(users, items, state.sweeps + 1, state.mask_seed), elbo
 
 
-@partial(jit, static_argnames="hierarchical", donate_argnames="state")
+@partial(jit, donate_argnames="state")
 def _advance(
     state: State,
     steps: int,
     counts: SparseCounts,
-    priors: tuple[Prior, Prior],
-    dropout: Any,
-    hierarchical: bool,
+    user_prior: Prior,
+    item_prior: Prior,
+    dropout: float | None,
 ) -> tuple[State, jax.Array]:
-    return repeat(lambda state: _sweep(state, counts, priors, dropout, hierarchical), state, steps)
+    return repeat(lambda state: _sweep(state, counts, user_prior, item_prior, dropout), state, steps)
 
 
 def typical_factor(data: Data, factors: int) -> float:
@@ -105,6 +125,6 @@ def typical_factor(data: Data, factors: int) -> float:
 
 
 def default_start(data: Interactions, factors: int) -> HPFAscent:
-    from probrec.models.poisson.hpf import HPF
-
-    return HPFAscent(HPF(factors), data)
+    """HPF with its default priors. Its warm-up starts SVI for a model that has no engine of its own."""
+    prior = GammaPrior(DEFAULT_SHAPE, DEFAULT_SHAPE / typical_factor(data, factors), DEFAULT_RATE_SHAPE)
+    return HPFAscent(Settings(factors, prior, prior), data)

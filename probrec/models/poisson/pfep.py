@@ -1,28 +1,36 @@
 """Poisson factorization with an embedding prior."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
-import jax
-import jax.numpy as jnp
 import numpyro
 
 from probrec.data.interactions import Interactions
 from probrec.errors import InputError, check_choice, check_count, check_flag, check_positive
-from probrec.models.base import label
+from probrec.inference.updates.gamma_prior import GammaPrior
+from probrec.models.base import EngineSpec, label
 from probrec.models.factors import Data, check_factors, default_factors
+from probrec.models.poisson import normal_items, pfep_new_items
 from probrec.models.poisson.hpf import HPF
-from probrec.models.poisson.text_layer import blank_weights, linear, squares
-from probrec.models.poisson.text_prior import TextModel
+from probrec.models.poisson.normal_items import NormalPrior
+from probrec.models.poisson.pfep_engine import GammaAscent, NetworkSettings, NormalAscent, ShapePrior
+from probrec.models.poisson.results import GammaFactors, pfep_word_site
+from probrec.models.poisson.text_layer import Network, linear_network, sum_of_squares
+from probrec.models.poisson.text_prior import KnownItems, TextModel
+from probrec.serving.posterior import Posterior, Structure
+from probrec.serving.results import CountPosterior, WordSite
+from probrec.serving.training import Settings
 from probrec.sparse.counts import TextData
+from probrec.text.encoders import Encoder
 from probrec.text.item_text import ItemText
 
 if TYPE_CHECKING:
-    from probrec.models.poisson.pfep_network import Network
+    from probrec.models.poisson.pfep_network import OnVectors, TextLayer
 
-WEIGHTS_SITE = "network$params"
-_FACTORS_A_COUNT = 6  # of the default strength, which makes the prior about as strong as HPF's
-_SMALLEST_SHARE = 1e-6
+_FACTORS_PER_STRENGTH = 6  # by default, which makes the Gamma prior about as strong as HPF's
+_DEFAULT_CONJUGATE_GRADIENT_STEPS = 1
+_DEFAULT_ADAM_STEPS = 15
 
 
 @dataclass(frozen=True)
@@ -50,14 +58,15 @@ class PFEP(TextModel):
     """
 
     name = "pfep"
+    result_kind = GammaFactors
     space: ClassVar = {"factors": (8, 256), "strength": (1.0, 100.0), "user_shape": (0.01, 1.0)}
 
     factors: int | None = None
-    encoder: Any = field(default=None, compare=False)
+    encoder: Encoder | None = field(default=None, compare=False)
     prior: str = "gamma"
     strength: float | None = None
     words: bool | None = None
-    network: Any = field(default=None, compare=False)
+    network: Callable[..., object] | None = field(default=None, compare=False)
     diagonal: bool | None = None
     ridge: float = 1.5
     weight_steps: int | None = None
@@ -67,87 +76,148 @@ class PFEP(TextModel):
     mean_item_rate: float | None = None
 
     def __call__(self, data: Data) -> None:
-        from numpyro.contrib.module import nnx_module
+        from numpyro.contrib.module import nnx_module  # Flax is slow to import
 
-        model, text = self.resolve(data), self.text_of(data)
-        network = nnx_module("network", model.module(text))
-        numpyro.factor("ridge", -model.weight_precision * squares(network.args[0]) / 2)
+        model = self.resolve(data)
+        text = self.text_of(data)
+        network = nnx_module("network", model._module(text))
+        weights = network.args[0]
+        numpyro.factor("ridge", -model.weight_precision * sum_of_squares(weights) / 2)
+        outputs = network(text)  # items × factors
         if self.prior == "normal":
-            model._observe_around(network(text), data, numpyro.plate("item", data.n_items))
+            item_plate = numpyro.plate("item", data.n_items)
+            normal_items.declare(outputs, NormalPrior.of(model, data), data, item_plate)
         else:
-            model.without_text().declare(data, item_shape=model.item_shapes(network(text)))
+            model.without_text().declare(data, item_shape=model.shape_prior.shapes(outputs))
 
-    def item_shapes(self, outputs: jax.Array) -> jax.Array:
+    @property
+    def latent_sites(self) -> tuple[str, ...]:
+        if self.prior == "normal":
+            return ("user_factors",)
+        return "user_factors", "user_rate", "item_rate"
+
+    # The parts of a resolved model
+
+    @property
+    def shape_prior(self) -> ShapePrior:
         assert self.strength is not None
-        positive = jnp.maximum(outputs, _SMALLEST_SHARE)
-        return self.item_shape + self.strength * (positive / positive.sum(-1, keepdims=True))
+        return ShapePrior(float(self.item_shape), float(self.strength))
 
     @property
     def weight_precision(self) -> float:
         """`ridge` on the scale of the log density."""
         assert self.strength is not None
-        return self.ridge * self.strength
+        return float(self.ridge * self.strength)
 
     def without_text(self) -> HPF:
         """The HPF whose item factors have the same prior mean and total shape."""
         assert self.strength is not None
         assert self.factors is not None
-        shape = self.item_shape + self.strength / self.factors
-        rates = {"mean_user_rate": self.mean_user_rate, "mean_item_rate": self.mean_item_rate}
-        return HPF(self.factors, user_shape=self.user_shape, item_shape=shape, **rates)  # type: ignore[arg-type]
+        return HPF(
+            self.factors,
+            user_shape=self.user_shape,
+            item_shape=self.item_shape + self.strength / self.factors,
+            mean_user_rate=self.mean_user_rate,
+            mean_item_rate=self.mean_item_rate,
+        )
 
-    def module(self, text: TextData) -> Any:
-        from probrec.models.poisson import pfep_network as prior
+    def _module(self, text: TextData) -> "TextLayer | OnVectors":
+        """The network as a Flax module, for the declaration."""
+        from probrec.models.poisson.pfep_network import OnVectors, TextLayer
 
         if self.network is None:
-            return prior.TextLayer(self.network_for(text)[0])
+            return TextLayer(self._linear_network(text).first_weights)
         assert text.vectors is not None
         assert self.factors is not None
-        return prior.OnVectors(self.network, text.vectors.shape[1], self.factors)
+        return OnVectors(self.network, text.vectors.shape[1], self.factors)
 
-    def network_for(self, text: TextData) -> "Network":
-        """The module's first weights, and the module as a function of them."""
+    def _network(self, text: TextData) -> Network:
+        """The network as a function of its weights, for which the linear layer needs no Flax."""
+        if self.network is None:
+            return self._linear_network(text)
+        from probrec.models.poisson.pfep_network import as_function
+
+        return as_function(self._module(text))
+
+    def _linear_network(self, text: TextData) -> Network:
         assert self.factors is not None
-        if self.network is not None:
-            from probrec.models.poisson.pfep_network import as_function
-
-            return as_function(self.module(text))
         is_square = text.vectors is not None and text.vectors.shape[1] == self.factors
         if self.diagonal and not is_square:
             raise InputError("diagonal needs an encoder that gives as many numbers as there are factors.")
-        diagonal = is_square and self.prior == "normal" if self.diagonal is None else self.diagonal
-        return blank_weights(text, self.factors, diagonal), linear
+        diagonal = self.diagonal
+        if diagonal is None:
+            diagonal = is_square and self.prior == "normal"
+        return linear_network(text, self.factors, diagonal)
+
+    # Its text
 
     def encode(self, data: Interactions) -> ItemText:
         if self.encoder is None and (self.network is not None or self.words is False):
             raise InputError("Your own network, and words=False, each need an encoder.")
-        usual = self.encoder is None or (self.prior == "gamma" and self.network is None)
-        return ItemText.learn(
-            data, "weights" if (usual if self.words is None else self.words) else None, self.encoder
-        )
+        reads_words = self.words
+        if reads_words is None:
+            reads_words = self.encoder is None or (self.prior == "gamma" and self.network is None)
+        return ItemText.learn(data, "weights" if reads_words else None, self.encoder)
+
+    def new_item_sites(self, posterior: Posterior, known: KnownItems, new: ItemText) -> Posterior:
+        text = new.on_device()
+        network = self._network(text)
+        if self.prior == "normal":
+            return pfep_new_items.point_factors(network, posterior, text)
+        return pfep_new_items.gamma_factors(network, self.shape_prior, posterior, known, text)
+
+    def word_site(self, posterior: Posterior) -> WordSite | None:
+        return pfep_word_site(posterior)
+
+    # Its engines
 
     @property
-    def latent_sites(self) -> tuple[str, ...]:
-        return ("user_factors", *("user_rate", "item_rate") * (self.prior == "gamma"))
+    def engines(self) -> Mapping[str, EngineSpec]:
+        return {"cavi": self.cavi, **super().engines}
+
+    def coordinate_ascent(self, data: Interactions, dropout: float = 0.0) -> GammaAscent | NormalAscent:
+        model = self.resolve(data)
+        text = self.text_of(data)
+        default_steps = _DEFAULT_CONJUGATE_GRADIENT_STEPS if self.network is None else _DEFAULT_ADAM_STEPS
+        steps = self.weight_steps or default_steps
+        settings = NetworkSettings(model._network(text), text, self.ridge, model.weight_precision, steps)
+        if self.prior == "normal":
+            return NormalAscent(NormalPrior.of(model, data), settings, data, dropout)
+        hpf = model.without_text().coordinate_ascent(data, dropout)
+        return GammaAscent(hpf, model.shape_prior, settings, data)
+
+    def result(self, posterior: Posterior, structure: Structure, is_conjugate: bool) -> CountPosterior:
+        if not is_conjugate:
+            return super().result(posterior, structure, is_conjugate)
+        words = self.word_site(posterior)
+        if self.prior == "normal":
+            assert self.mean_user_rate is not None
+            user_prior = GammaPrior(float(self.user_shape), float(self.mean_user_rate))
+            return GammaFactors.of(posterior, structure, user_prior, None, words)
+        hpf = self.without_text().resolved_settings()
+        item_prior = replace(hpf.item_prior, shape=float(self.item_shape))  # the least that any text gives
+        return GammaFactors.of(posterior, structure, hpf.user_prior, item_prior, words)
+
+    # Its settings
 
     def resolve(self, data: Data) -> Self:
-        model = replace(self, factors=(factors := self.factors or default_factors(data)))
         if self.prior == "normal":
-            return model._scaled_to(data)
-        model = replace(model, strength=self.strength or factors / _FACTORS_A_COUNT)
+            return replace(self, **NormalPrior.of(self, data)._asdict())
+        factors = self.factors or default_factors(data)
+        model = replace(self, factors=factors, strength=self.strength or factors / _FACTORS_PER_STRENGTH)
         hpf = model.without_text().resolve(data)
-        rates: Any = {"mean_user_rate": hpf.mean_user_rate, "mean_item_rate": hpf.mean_item_rate}
-        return replace(model, **rates)
+        return replace(model, mean_user_rate=hpf.mean_user_rate, mean_item_rate=hpf.mean_item_rate)
 
-    def settings(self) -> dict[str, Any]:
-        return vars(self) | {"encoder": label(self.encoder), "network": label(self.network)}
+    def settings(self) -> Settings:
+        return super().settings() | {"encoder": label(self.encoder), "network": label(self.network)}
 
     @classmethod
-    def restore(cls, settings: dict[str, Any], given: Any) -> Any:
+    def restore(cls, settings: Settings, given: Self | None) -> Self | None:
         if settings["network"] is None:
             return cls(**settings)
-        network = getattr(given, "network", None)
-        return None if network is None else cls(**{**settings, "network": network})
+        if given is None or given.network is None:
+            return None
+        return cls(**{**settings, "network": given.network})
 
     def __post_init__(self) -> None:
         check_factors(self.factors)

@@ -1,196 +1,264 @@
 """Coordinate ascent for PFEP: sweeps under a fixed prior, and now and then an update of the network."""
 
+from abc import abstractmethod
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from probrec.data.interactions import Interactions
-from probrec.inference.engine import repeat
+from probrec.inference.engine import CountEngine, repeat
 from probrec.inference.start import neighbourhood_counts
 from probrec.inference.svi.guide import parameter
+from probrec.inference.updates.gamma import Prior
+from probrec.inference.updates.poisson import TINY, Array
 from probrec.inference.updates.special import log_gamma
 from probrec.inference.weights import weights_as_posterior
-from probrec.models.poisson import normal_items, regression
+from probrec.models.poisson import hpf_engine, normal_items
 from probrec.models.poisson.hpf_engine import HPFAscent
-from probrec.models.poisson.pfep import PFEP, WEIGHTS_SITE
-from probrec.models.poisson.regression import Fitted, Problem
-from probrec.models.poisson.text_layer import squares
+from probrec.models.poisson.normal_items import NormalPrior
+from probrec.models.poisson.regression import NetworkState, Regression, regress
+from probrec.models.poisson.results import WEIGHTS_SITE
+from probrec.models.poisson.text_layer import Apply, Network, run_network, sum_of_squares
 from probrec.serving.posterior import Posterior, Structure
 from probrec.sparse.compiler import jit
+from probrec.sparse.counts import SparseCounts, TextData
 
-_HALF_TRUST = 2.0  # an item with this many counts weighs half in the regression
-_SWEEPS_AN_UPDATE = 10
-_ADAM_STEPS = 15
-_START_STEPS = (5, 3, 2, 2, 3, 8)  # times as many, after each window of the warm-up
+_MIN_OUTPUT = 1e-6
+_COUNTS_FOR_HALF_IMPORTANCE = 2.0  # an item with this many counts weighs half in the regression
+_SWEEPS_PER_UPDATE = 10
+_WARM_UP_UPDATES = (5, 3, 2, 2, 3, 8)  # after each window of the warm-up, in multiples of the usual steps
+_OBJECTIVE_PER_PAIR = 4
 
 
-class State(NamedTuple):
-    factors: Any
-    network: Fitted
-    prior: Any  # of the item factors, from the network's outputs
+class NetworkSettings(NamedTuple):
+    network: Network
+    text: TextData
+    ridge: float
+    weight_precision: float  # the ridge on the scale of the log density
+    steps: int  # of each update of the weights
+
+
+class ShapePrior(NamedTuple):
+    """How the Gamma prior's shapes follow from the network's outputs."""
+
+    base_shape: float
+    strength: float
+
+    def shapes(self, outputs: jax.Array) -> jax.Array:
+        """Each item's `strength` is shared out among the factors, which are the last axis."""
+        positive = jnp.maximum(outputs, _MIN_OUTPUT)
+        shares = positive / positive.sum(-1, keepdims=True)
+        return self.base_shape + self.strength * shares
+
+
+class GammaState(NamedTuple):
+    factors: hpf_engine.State
+    network: NetworkState
+    prior_shape: jax.Array  # items × factors, from the network's outputs
+    log_normaliser: jax.Array  # by item, of the prior with those shapes
 
     @property
-    def mask_seed(self) -> Any:
+    def mask_seed(self) -> jax.Array:
         return self.factors.mask_seed
 
 
-class _Ascent:
-    """A subclass has the sweeps, and says what the network is fitted to."""
+class NormalState(NamedTuple):
+    factors: normal_items.State
+    network: NetworkState
 
-    window = 5
+    @property
+    def mask_seed(self) -> jax.Array:
+        return self.factors.mask_seed
 
-    def __init__(self, model: PFEP, data: Interactions, importance: np.ndarray) -> None:
-        self.model: Any = model.resolve(data)
-        self.data, text = data, model.text_of(data)
-        sides = {site: site.partition("_")[0] for site in ("item_factors", *model.latent_sites)}
-        self.structure = Structure("user_factors", "item_factors", sides)
-        self._blank, self._apply = self.model.network_for(text)
-        self._problem = Problem(text, jnp.asarray(importance[:, None], jnp.float32), float(model.ridge))
-        self._inverses = None
-        if model.network is None:
-            self._inverses = _inverse_curvatures(self._problem, self._blank)
-        self._steps = model.weight_steps or (1 if model.network is None else _ADAM_STEPS)
-        self._outputs = jit(self._apply)
-        self._update = jit(self._updated, donate_argnums=0)
+
+State = TypeVar("State", GammaState, NormalState)
+
+
+class _Alternation(CountEngine[State]):
+    """When the factors are swept, and when the network is updated. A subclass does each of the two."""
+
+    def __init__(self, settings: NetworkSettings, importance: np.ndarray) -> None:
+        self._settings = settings
+        self._apply = settings.network.apply
+        self._regression = Regression.of(settings.network, settings.text, importance, settings.ridge)
 
     def init(self, rng: np.random.Generator) -> State:
-        weights = jax.tree.map(jnp.array, self._blank)
-        state = self._first_state(rng, Fitted(weights, self._outputs(weights, self._problem.text)))
-        for times in _START_STEPS:
-            state = self._sweep(state, self.window)[0]
-            state = self.update_network(state, times * self._steps)
+        weights = jax.tree.map(jnp.array, self._settings.network.first_weights)  # updates overwrite this copy
+        outputs = run_network(self._apply, weights, self._settings.text)
+        state = self._first_state(rng, NetworkState(weights, outputs))
+        for multiple in _WARM_UP_UPDATES:
+            state, _ = self._sweep(state, self.window)
+            state = self.update_network(state, multiple * self._settings.steps)
         return state
 
     def advance(self, state: State, steps: int) -> tuple[State, jax.Array]:
-        penalty = _squares(state.network.weights) * (self.model.weight_precision / 2)
+        penalty = _penalty(state.network, self._settings.weight_precision)
         state, elbos = self._sweep(state, steps)
-        if int(state.factors.sweeps) % _SWEEPS_AN_UPDATE < steps:
-            state = self.update_network(state, self._steps)
+        is_update_due = int(state.factors.sweeps) % _SWEEPS_PER_UPDATE < steps
+        if is_update_due:
+            state = self.update_network(state, self._settings.steps)
         return state, elbos - penalty
 
-    def update_network(self, state: State, steps: int) -> State:
-        return self._update(state, steps, self._problem, self._inverses)
-
-    def _updated(self, state: State, steps: int, problem: Problem, inverses: Any) -> State:
-        return self._under(state, self._regress(state.network, self._target(state), steps, problem, inverses))
-
-    def _regress(
-        self, network: Fitted, target: jax.Array, steps: int, problem: Problem, inverses: Any
-    ) -> Fitted:
-        if inverses is None:
-            return regression.adam(self._apply, problem, network, target, steps)
-        return regression.conjugate_gradient(problem, inverses, network, target, steps)
-
     def posterior(self, state: State) -> Posterior:
-        return self._factors(state) | weights_as_posterior(WEIGHTS_SITE, state.network.weights)
+        return self._factor_sites(state) | weights_as_posterior(WEIGHTS_SITE, state.network.weights)
 
-    def _first_state(self, rng: np.random.Generator, network: Fitted) -> State:
-        raise NotImplementedError
+    @abstractmethod
+    def update_network(self, state: State, steps: int) -> State:
+        """Fit the network to the factors, and give the items the prior that follows."""
 
-    def _sweep(self, state: State, steps: int) -> tuple[State, jax.Array]:
-        raise NotImplementedError
+    @abstractmethod
+    def _first_state(self, rng: np.random.Generator, network: NetworkState) -> State: ...
 
-    def _target(self, state: State) -> jax.Array:
-        raise NotImplementedError
+    @abstractmethod
+    def _sweep(self, state: State, steps: int) -> tuple[State, jax.Array]: ...
 
-    def _under(self, state: State, network: Fitted) -> State:
-        raise NotImplementedError
-
-    def _factors(self, state: State) -> Posterior:
-        raise NotImplementedError
+    @abstractmethod
+    def _factor_sites(self, state: State) -> Posterior: ...
 
 
-class GammaAscent(_Ascent):
-    """HPF's sweeps. The network is fitted to each item's shares of its counts."""
+@jax.jit
+def _penalty(network: NetworkState, precision: float) -> jax.Array:
+    return sum_of_squares(network.weights) * (precision / 2)
 
-    def __init__(self, model: PFEP, data: Interactions, dropout: float) -> None:
+
+# The Gamma prior
+
+
+class GammaAscent(_Alternation[GammaState]):
+    """HPF's sweeps. The network is fitted to each item's shares of its counts.
+
+    `hpf` is for the same model without text, whose items have the same total prior shape.
+    """
+
+    def __init__(
+        self, hpf: HPFAscent, shape_prior: ShapePrior, settings: NetworkSettings, data: Interactions
+    ) -> None:
         totals = data.matrix.sum(axis=0)
-        super().__init__(model, data, totals / (totals + _HALF_TRUST))
-        self._hpf = HPFAscent(self.model.without_text(), data, dropout)
-        self._refit = jit(self._refitted)
+        super().__init__(settings, importance=totals / (totals + _COUNTS_FOR_HALF_IMPORTANCE))
+        self._hpf = hpf
+        self._shape_prior = shape_prior
+        self.structure = replace(hpf.structure, has_network=True)
 
-    def refit(self, params: dict[str, Any]) -> dict[str, Any]:
+    def update_network(self, state: GammaState, steps: int) -> GammaState:
+        flat_prior = self._hpf.item_prior
+        return _update_gamma(state, steps, self._apply, self._regression, self._shape_prior, flat_prior)
+
+    def refit(self, params: dict[str, jax.Array]) -> dict[str, jax.Array]:
         """The same update for SVI's parameters. Weights that maximise the ELBO rank new items far worse."""
-        return self._refit(params, self._problem, self._inverses)
+        return _refit(params, self._settings.steps, self._apply, self._regression, self._shape_prior)
 
-    def _refitted(self, params: dict[str, Any], problem: Problem, inverses: Any) -> dict[str, Any]:
-        network = Fitted(params[WEIGHTS_SITE], self._apply(params[WEIGHTS_SITE], problem.text))
-        shapes = params[parameter("item_factors", "concentration")], self.model.item_shapes(network.outputs)
-        target = _count_shares(*shapes).astype(network.outputs.dtype)
-        network = self._regress(network, target, self._steps, problem, inverses)
-        return params | {WEIGHTS_SITE: network.weights}
+    def _first_state(self, rng: np.random.Generator, network: NetworkState) -> GammaState:
+        flat_prior = self._hpf.item_prior
+        shape = np.full(network.outputs.shape, flat_prior.shape, np.float32)
+        log_normaliser = np.full(len(shape), flat_prior.log_normaliser, np.float32)
+        factors = self._hpf.first_state(rng)
+        return GammaState(factors, network, jax.device_put(shape), jax.device_put(log_normaliser))
 
-    def _first_state(self, rng: np.random.Generator, network: Fitted) -> State:
-        flat = self._hpf.priors[1]
-        shape = np.full(network.outputs.shape, flat.shape, np.float32)
-        normaliser = np.full(len(shape), flat.log_normaliser, np.float32)
-        return State(self._hpf.first_state(rng), network, jax.device_put((shape, normaliser)))
-
-    def _sweep(self, state: State, steps: int) -> tuple[State, jax.Array]:
-        prior = self._hpf.priors[1]._replace(shape=state.prior[0], log_normaliser=state.prior[1])
-        factors, elbos = self._hpf.advance(state.factors, steps, prior)
+    def _sweep(self, state: GammaState, steps: int) -> tuple[GammaState, jax.Array]:
+        prior = self._hpf.item_prior._replace(shape=state.prior_shape, log_normaliser=state.log_normaliser)
+        factors, elbos = self._hpf.advance_under(prior, state.factors, steps)
         return state._replace(factors=factors), elbos
 
-    def _target(self, state: State) -> jax.Array:
-        return _count_shares(state.factors.items.shape, state.prior[0])
-
-    def _under(self, state: State, network: Fitted) -> State:
-        flat = self._hpf.priors[1]
-        shape, items = self.model.item_shapes(network.outputs), state.factors.items
-        normaliser = flat.log_normaliser + (log_gamma(jnp.asarray(flat.shape)) - log_gamma(shape)).sum(1)
-        items = items._replace(shape=shape + jnp.maximum(items.shape - state.prior[0], 0))
-        return State(state.factors._replace(items=items), network, (shape, normaliser))
-
-    def _factors(self, state: State) -> Posterior:
+    def _factor_sites(self, state: GammaState) -> Posterior:
         return self._hpf.posterior(state.factors)
 
 
-class NormalAscent(_Ascent):
+@partial(jit, static_argnames="apply", donate_argnames="state")
+def _update_gamma(
+    state: GammaState,
+    steps: int,
+    apply: Apply,
+    regression: Regression,
+    shape_prior: ShapePrior,
+    flat_prior: Prior,
+) -> GammaState:
+    """The items keep their counts, on top of the new prior shapes."""
+    counts = _counts_in(state.factors.items.shape, state.prior_shape)
+    network = regress(apply, regression, state.network, _shares_of(counts), steps)
+
+    prior_shape = shape_prior.shapes(network.outputs)
+    log_gamma_change = log_gamma(jnp.asarray(flat_prior.shape)) - log_gamma(prior_shape)
+    log_normaliser = flat_prior.log_normaliser + log_gamma_change.sum(1)
+    items = state.factors.items._replace(shape=prior_shape + counts)
+    return GammaState(state.factors._replace(items=items), network, prior_shape, log_normaliser)
+
+
+@partial(jit, static_argnames="apply")
+def _refit(
+    params: dict[str, jax.Array], steps: int, apply: Apply, regression: Regression, shape_prior: ShapePrior
+) -> dict[str, jax.Array]:
+    weights = params[WEIGHTS_SITE]
+    outputs = apply(weights, regression.text)
+    counts = _counts_in(params[parameter("item_factors", "concentration")], shape_prior.shapes(outputs))
+    target = _shares_of(counts).astype(outputs.dtype)
+    network = regress(apply, regression, NetworkState(weights, outputs), target, steps)
+    return params | {WEIGHTS_SITE: network.weights}
+
+
+def _counts_in(shape: jax.Array, prior_shape: jax.Array) -> jax.Array:
+    """Items × factors: what the counts have added to the prior's shapes."""
+    return jnp.maximum(shape - prior_shape, 0)
+
+
+def _shares_of(counts: Array) -> Array:
+    return counts / (counts.sum(1, keepdims=True) + TINY)
+
+
+# The Normal prior
+
+
+class NormalAscent(_Alternation[NormalState]):
     """The thesis's updates. The network is fitted to the item factors."""
 
-    def __init__(self, model: PFEP, data: Interactions, dropout: float) -> None:
-        super().__init__(model, data, np.ones(data.n_items))
-        self._settings = normal_items.Settings.of(self.model, dropout)
-        self.objective_size = 4 * data.matrix.nnz
+    structure = Structure(
+        "user_factors", "item_factors", {"item_factors": "item", "user_factors": "user"}, has_network=True
+    )
 
-    def _first_state(self, rng: np.random.Generator, network: Fitted) -> State:
-        counts = neighbourhood_counts(self.data.matrix, self.model.factors, rng)[1]
-        shares = counts / (counts.sum(1, keepdims=True) + np.float32(1e-30))
-        factors = normal_items.first_state(self.data, shares, self._settings, rng)
-        return self.update_network(State(factors, network, None), _START_STEPS[0] * self._steps)
+    def __init__(
+        self, prior: NormalPrior, settings: NetworkSettings, data: Interactions, dropout: float
+    ) -> None:
+        super().__init__(settings, importance=np.ones(data.n_items))
+        self._data = data
+        self._factors = prior.factors
+        self._sweep_settings = normal_items.Settings.of(prior, dropout)
+        self.objective_size = _OBJECTIVE_PER_PAIR * data.matrix.nnz
 
-    def _sweep(self, state: State, steps: int) -> tuple[State, jax.Array]:
-        factors, elbos = _normal_sweeps(
-            state.factors, steps, state.network.outputs, self.data.counts, self._settings
-        )
-        return state._replace(factors=factors), elbos
+    def update_network(self, state: NormalState, steps: int) -> NormalState:
+        network = _update_normal(state.network, state.factors.beta, steps, self._apply, self._regression)
+        return NormalState(state.factors, network)
 
-    def _target(self, state: State) -> jax.Array:
-        return state.factors.beta
+    def _first_state(self, rng: np.random.Generator, network: NetworkState) -> NormalState:
+        """The network is fitted once before any sweep, or its blank outputs would pull the factors level."""
+        shares = _shares_of(neighbourhood_counts(self._data.matrix, self._factors, rng).items)
+        factors = normal_items.first_state(self._data, shares, self._sweep_settings, rng)
+        return self.update_network(NormalState(factors, network), _WARM_UP_UPDATES[0] * self._settings.steps)
 
-    def _under(self, state: State, network: Fitted) -> State:
-        return state._replace(network=network)
+    def _sweep(self, state: NormalState, steps: int) -> tuple[NormalState, jax.Array]:
+        centre = state.network.outputs
+        factors, elbos = _sweep_normal(state.factors, steps, centre, self._data.counts, self._sweep_settings)
+        return NormalState(factors, state.network), elbos
 
-    def _factors(self, state: State) -> Posterior:
-        return normal_items.posterior(state.factors, self._settings)
-
-
-def _count_shares(shape: jax.Array, prior_shape: jax.Array) -> jax.Array:
-    counts = jnp.maximum(shape - prior_shape, 0)
-    return counts / (counts.sum(1, keepdims=True) + 1e-30)
-
-
-def pfep_ascent(model: PFEP, data: Interactions, dropout: float = 0.0) -> _Ascent:
-    return (GammaAscent if model.prior == "gamma" else NormalAscent)(model, data, dropout)
+    def _factor_sites(self, state: NormalState) -> Posterior:
+        return normal_items.posterior(state.factors, self._sweep_settings)
 
 
-_inverse_curvatures = jit(regression.inverse_curvatures)
-_squares = jax.jit(squares)
+@partial(jit, static_argnames="apply", donate_argnames="network")
+def _update_normal(
+    network: NetworkState, beta: jax.Array, steps: int, apply: Apply, regression: Regression
+) -> NetworkState:
+    return regress(apply, regression, network, beta, steps)
 
 
-@partial(jit, donate_argnums=0)
-def _normal_sweeps(state: normal_items.State, steps: int, *fixed: Any) -> tuple[Any, jax.Array]:
-    return repeat(lambda state: normal_items.sweep(state, *fixed), state, steps)
+@partial(jit, donate_argnames="state")
+def _sweep_normal(
+    state: normal_items.State,
+    steps: int,
+    centre: jax.Array,
+    counts: SparseCounts,
+    settings: normal_items.Settings,
+) -> tuple[normal_items.State, jax.Array]:
+    return repeat(lambda state: normal_items.sweep(state, centre, counts, settings), state, steps)

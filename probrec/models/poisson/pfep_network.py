@@ -1,34 +1,42 @@
-"""PFEP's network as a Flax module from the items' text to a number for each factor."""
+"""PFEP's network as a Flax module from the items' text to a number for each factor.
+
+Flax is slow to import, so only the declaration and a network of the user's own load this module.
+"""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 from flax import nnx
 
 from probrec.errors import InputError
-from probrec.models.poisson.text_layer import Weights, linear
+from probrec.models.poisson.text_layer import Network, Weights, linear
 from probrec.sparse.counts import TextData
-
-Network = tuple[Weights, Callable[[Weights, TextData], jax.Array]]
 
 
 class TextLayer(nnx.Module):
+    """The default linear layer."""
+
     def __init__(self, weights: Weights) -> None:
         self.names = tuple(weights)
         for name, array in weights.items():
-            setattr(self, name, nnx.Param(jax.numpy.asarray(array)))
+            setattr(self, name, nnx.Param(array))
 
     def __call__(self, text: TextData) -> jax.Array:
-        return linear({name: getattr(self, name)[...] for name in self.names}, text)
+        weights = {name: getattr(self, name)[...] for name in self.names}
+        return linear(weights, text)
 
 
 class OnVectors(nnx.Module):
     """A user's module, or the one that `network(width, factors, rngs=)` makes, on the encoder's vectors."""
 
-    def __init__(self, network: Any, width: int, factors: int) -> None:
-        is_module = isinstance(network, nnx.Module)
-        self.module = nnx.clone(network) if is_module else network(width, factors, rngs=nnx.Rngs(0))
+    def __init__(self, network: Callable[..., object], width: int, factors: int) -> None:
+        if isinstance(network, nnx.Module):
+            module: object = nnx.clone(network)
+        else:
+            module = network(width, factors, rngs=nnx.Rngs(0))
+        if not callable(module):
+            raise InputError(f"network must be a Flax NNX module or make one, and this makes {module!r}.")
+        self.module = module
         self.factors = factors
 
     def __call__(self, text: TextData) -> jax.Array:
@@ -43,14 +51,14 @@ class OnVectors(nnx.Module):
         return outputs
 
 
-def as_function(module: nnx.Module) -> Network:
-    graph, params, *others = nnx.split(module, nnx.Param, ...)
-    if jax.tree.leaves(others):
+def as_function(module: OnVectors) -> Network:
+    graph, params, *other_states = nnx.split(module, nnx.Param, ...)
+    if jax.tree.leaves(other_states):
         raise InputError("The network may hold only parameters: no batch statistics or random state.")
 
     def apply(weights: Weights, text: TextData) -> jax.Array:
-        state = jax.tree.map(lambda x: x, params)
+        state = jax.tree.map(lambda array: array, params)  # a copy, as the next line writes into it
         nnx.replace_by_pure_dict(state, weights)
-        return nnx.merge(graph, state, *others)(text)
+        return nnx.merge(graph, state, *other_states)(text)
 
-    return nnx.to_pure_dict(params), apply
+    return Network(nnx.to_pure_dict(params), apply)

@@ -1,37 +1,54 @@
-"""PFEP's default network: one linear layer on an item's words and its encoder's vector."""
+"""PFEP's network as a function of its weights. By default it is one linear layer on the items' text."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from probrec.sparse.compiler import jit
 from probrec.sparse.counts import TextData
 from probrec.sparse.sums import matmul
 
-Weights = dict[str, Any]
+Weights: TypeAlias = dict[str, jax.Array]  # a network of the user's own nests further dicts in this
+Apply: TypeAlias = Callable[[Weights, TextData], jax.Array]  # it gives items × factors
 
 
-def blank_weights(text: TextData, factors: int, diagonal: bool) -> Weights:
-    """The last axis of each array is the factor."""
+class Network(NamedTuple):
+    first_weights: Weights
+    apply: Apply
+
+
+def linear_network(text: TextData, factors: int, diagonal: bool) -> Network:
+    """A layer that starts with equal outputs for all factors. The last axis of each weight is the factor."""
     weights = {"bias": np.full(factors, 1 / factors, np.float32)}
     if text.words is not None:
         weights["words"] = np.zeros((text.words.shape[1], factors), np.float32)
     if text.vectors is not None:
-        weights["vectors"] = np.zeros(factors if diagonal else (text.vectors.shape[1], factors), np.float32)
-    return weights
-
-
-def squares(weights: Weights) -> Any:
-    return sum(jnp.square(x).sum() for x in jax.tree.leaves(weights))
+        shape = (factors,) if diagonal else (text.vectors.shape[1], factors)
+        weights["vectors"] = np.zeros(shape, np.float32)
+    with jax.ensure_compile_time_eval():  # the declaration makes its network while it is traced
+        return Network(jax.device_put(weights), linear)
 
 
 def linear(weights: Weights, text: TextData) -> jax.Array:
     outputs = weights["bias"]
     if text.words is not None:
         outputs += matmul(text.words, weights["words"])
-    if text.vectors is not None and weights["vectors"].ndim == 1:
-        outputs += text.vectors * weights["vectors"]
-    elif text.vectors is not None:
-        outputs += jnp.matmul(text.vectors, weights["vectors"], precision="highest")
-    return outputs
+    if text.vectors is None:
+        return outputs
+    if weights["vectors"].ndim == 1:  # the diagonal layer
+        return outputs + text.vectors * weights["vectors"]
+    return outputs + jnp.matmul(text.vectors, weights["vectors"], precision="highest")
+
+
+@partial(jit, static_argnames="apply")
+def run_network(apply: Apply, weights: Weights, text: TextData) -> jax.Array:
+    """The network's outputs, from a compilation that every fit of the linear layer shares."""
+    return apply(weights, text)
+
+
+def sum_of_squares(weights: Weights) -> jax.Array:
+    return sum((jnp.square(array).sum() for array in jax.tree.leaves(weights)), start=jnp.asarray(0.0))

@@ -1,40 +1,58 @@
-"""What PFEP and CTMP share: item factors whose prior comes from the items' text."""
+"""What PFEP and CTMP share: item factors whose prior comes from the items' text.
+
+Items that nobody has used stay out of the fit, which would take their zeros for evidence. They get their
+factors afterwards from their text alone, as do the items that come later.
+"""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-import numpyro
-import numpyro.distributions as dist
-from numpyro.distributions import constraints
+import numpy as np
 
 from probrec.data.interactions import Interactions
-from probrec.distributions.likelihoods import PoissonFactorization
 from probrec.errors import InputError
-from probrec.models.base import Model
+from probrec.inference.options import FitOptions
+from probrec.models.base import Trained
 from probrec.models.factors import Data
+from probrec.models.poisson.base import CountModel, Method
 from probrec.models.poisson.variants import Prior, WithPriors
+from probrec.serving.abilities import NewItems
+from probrec.serving.posterior import Marginal, Point, Posterior, Structure
+from probrec.serving.results import CountPosterior, Result, mean_scorer
 from probrec.sparse.counts import TextData
-
-POINT = {"point": True}
-_PRECISION_A_COUNT = 2.0
+from probrec.text.item_text import ItemText
 
 
-class PositiveNormal(dist.Normal):
-    """A Normal's density on positive values alone. A normaliser would depend on the mean, and so move it."""
+class KnownItems(NamedTuple):
+    """The items that a posterior has rows for."""
 
-    support = constraints.positive
+    text: ItemText
+    totals: np.ndarray  # by item: the sum of its training counts
 
-    def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
-        return dist.TruncatedNormal(self.loc, self.scale, low=0.0).sample(key, sample_shape)
+    def used_by_total(self) -> np.ndarray:
+        """The items that have counts, from the rarest to the most popular."""
+        used = np.flatnonzero(self.totals)
+        return used[np.argsort(self.totals[used], kind="stable")]
 
 
 @dataclass(frozen=True)
-class TextModel(Model):
+class TextModel(CountModel):
+    """A subclass says how it reads the text, in `encode`, and what the text implies, in `new_item_sites`."""
+
+    def encode(self, data: Interactions) -> ItemText:
+        """What the model reads of the items' text."""
+        raise NotImplementedError
+
+    def new_item_sites(self, posterior: Posterior, known: KnownItems, new: ItemText) -> Posterior:
+        """Chains × new items, for "item_factors" (a Gamma) and any other site that the text decides.
+
+        In the other sites of the items, a new item is like the known one of median popularity.
+        """
+        raise NotImplementedError
+
     def prepare(self, data: Interactions) -> Interactions:
         """The data with its text encoded, which saves doing so at each call in your own SVI."""
-        return replace(data, text=self.encode(data).on_device())  # type: ignore[union-attr]
+        return replace(data, text=self.encode(data).on_device())
 
     def text_of(self, data: Data) -> TextData:
         if data.text is None and isinstance(data, Interactions):
@@ -43,26 +61,78 @@ class TextModel(Model):
             raise InputError(f"{self.name} needs the items' text: start from model.prepare(data).")
         return data.text
 
-    def with_priors(self, **priors: Prior) -> WithPriors:
+    def with_priors(self, **priors: Prior) -> "TextVariant":
         """A variant with other priors for the sites that the text has no part in."""
-        return WithPriors(self, priors)
+        return TextVariant(self, priors)
 
-    def _scaled_to(self: Any, data: Data) -> Any:
-        """For a Normal prior: item factors that add up to about 1, with a pull as strong as their counts'."""
-        count = max(data.total, 1e-6) / data.n_items
-        return replace(
-            self,
-            strength=self.strength or _PRECISION_A_COUNT * count,
-            mean_user_rate=self.mean_user_rate or self.user_shape * data.n_users / count,
-        )
+    def add_items(self, result: Result, new: NewItems) -> tuple[Result, ItemText]:
+        assert isinstance(result, CountPosterior)
+        known = KnownItems(new.old_text, new.old_totals)
+        new_text = new.encoded()
+        posterior = self._with_new_items(result.posterior, result.structure, known, new_text)
+        return _with_posterior(result, posterior), new_text
 
-    def _observe_around(self: Any, centre: jax.Array, data: Data, item_plate: Any) -> None:
-        """The rest of the model, where the item factors have a Normal prior."""
-        with item_plate:
-            beta = numpyro.sample(
-                "item_factors", PositiveNormal(centre, self.strength**-0.5).to_event(1), infer=POINT
-            )
-        with numpyro.plate("user", data.n_users):
-            prior = dist.Gamma(jnp.full(self.factors, self.user_shape), self.mean_user_rate)
-            theta = numpyro.sample("user_factors", prior.to_event(1))
-            numpyro.sample("counts", PoissonFactorization(theta, beta), obs=data.counts)
+    def with_unused_items(
+        self, posterior: Posterior, structure: Structure, text: ItemText, totals: np.ndarray
+    ) -> Posterior:
+        """From the posterior of the items whose `totals` are above 0, that of all of them."""
+        used = np.flatnonzero(totals)
+        unused = np.flatnonzero(totals == 0)
+        if not len(unused):
+            return posterior
+        known = KnownItems(text.rows(used), totals[used])
+        posterior = self._with_new_items(posterior, structure, known, text.rows(unused))
+        order = np.argsort(np.concatenate([used, unused]))
+        return posterior | {site: posterior[site].take(order) for site in _item_sites(posterior, structure)}
+
+    def _with_new_items(
+        self, posterior: Posterior, structure: Structure, known: KnownItems, new: ItemText
+    ) -> Posterior:
+        """The posterior with rows for the new items at its end."""
+        from_text = self.new_item_sites(posterior, known, new)
+        factors = from_text["item_factors"]
+        from_text[structure.item_factors] = factors  # SVI keeps a point's narrow Gamma under another name
+        used = known.used_by_total()
+        median_item = used[len(used) // 2]
+
+        def new_rows(site: str) -> Marginal:
+            if site not in from_text:
+                return posterior[site].take(np.full(factors.shape[1], median_item))
+            if isinstance(posterior[site], Point):
+                return Point(from_text[site].mean)
+            return from_text[site]
+
+        sites = _item_sites(posterior, structure)
+        return posterior | {site: posterior[site].followed_by(new_rows(site)) for site in sites}
+
+    def _train(self, method: Method, data: Interactions, options: FitOptions) -> Trained:
+        text = self.encode(data)
+        used = replace(data.without_unused_items(), text=text.rows(data.used_items).on_device())
+        trained = super()._train(method, used, options)
+
+        result = trained.result
+        assert isinstance(result, CountPosterior)
+        totals = data.matrix.sum(axis=0)
+        posterior = self.resolve(used).with_unused_items(result.posterior, result.structure, text, totals)
+        return replace(trained, result=_with_posterior(result, posterior), notes=list(text.notes), text=text)
+
+
+@dataclass(frozen=True)
+class TextVariant(WithPriors, TextModel):
+    """A text model with some of its priors replaced. It reads text and scores new items as its base does."""
+
+    base: TextModel
+
+    def encode(self, data: Interactions) -> ItemText:
+        return self.base.encode(data)
+
+    def new_item_sites(self, posterior: Posterior, known: KnownItems, new: ItemText) -> Posterior:
+        return self.base.new_item_sites(posterior, known, new)
+
+
+def _item_sites(posterior: Posterior, structure: Structure) -> list[str]:
+    return [site for site in posterior if structure.sides.get(site) == "item"]
+
+
+def _with_posterior(result: CountPosterior, posterior: Posterior) -> CountPosterior:
+    return replace(result, scorer=mean_scorer(posterior, result.structure), posterior=posterior)

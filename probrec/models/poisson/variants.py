@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeAlias
+from typing import Self, TypeAlias, TypedDict
 
 import jax
 from numpyro import handlers
@@ -14,13 +14,15 @@ from numpyro.primitives import Messenger
 from probrec.data.interactions import Interactions
 from probrec.distributions.likelihoods import FactorLikelihood
 from probrec.errors import InputError, check_choice
-from probrec.models.base import Model
+from probrec.models.base import Model, label
 from probrec.models.factors import Data
-from probrec.models.poisson.base import CountModel
+from probrec.models.poisson.base import CountModel, SomeEngine
+from probrec.serving.posterior import Posterior
+from probrec.serving.results import WordSite
 from probrec.serving.training import Settings
 
 # A distribution, or a function that makes one from the values of the sites before it.
-Prior: TypeAlias = Distribution | Callable[[dict[str, Any]], Distribution]
+Prior: TypeAlias = Distribution | Callable[[dict[str, jax.Array]], Distribution]
 Declaration = Callable[[Data], object]
 ModelLike = Model | Declaration  # what `fit` takes
 
@@ -37,19 +39,10 @@ class Variant(CountModel):
         self.function(data)
 
     def keeps_counts(self, data: Interactions) -> bool:
-        kinds: set[str] = set()
+        return "negative-binomial" in _likelihood_kinds(self.function, data)
 
-        def look() -> None:
-            model = handlers.substitute(handlers.seed(self.function, 0), substitute_fn=init_to_uniform)
-            sites = handlers.trace(model).get_trace(observed).values()
-            kinds.update(site["fn"].kind for site in sites if isinstance(site.get("fn"), FactorLikelihood))
-
-        observed = data.for_model(data.counts)
-        jax.eval_shape(look)
-        return "negative-binomial" in kinds
-
-    def settings(self) -> dict[str, Any]:
-        return {"function": getattr(self.function, "__name__", type(self.function).__name__)}
+    def settings(self) -> Settings:
+        return {"function": label(self.function)}
 
     @classmethod
     def restore(cls, settings: Settings, given: Self | None) -> Self | None:
@@ -58,11 +51,26 @@ class Variant(CountModel):
 
 def as_model(given: ModelLike) -> Model:
     """A NumPyro function with no engines of its own is a variant."""
-    if inspect.isclass(given) or not (isinstance(given, Model) or callable(given)):
-        raise InputError(f"Expected a model such as probrec.models.HPF(), not {given!r}.")
     if isinstance(given, Model) and (given.engines or not callable(given)):
         return given
+    if inspect.isclass(given) or not callable(given):
+        raise InputError(f"Expected a model such as probrec.models.HPF(), not {given!r}.")
     return Variant(given)
+
+
+def _likelihood_kinds(function: Declaration, data: Interactions) -> set[str]:
+    """The kinds of factorization that a declaration observes. It is only traced, so nothing is computed."""
+    observed = data.for_model(data.counts)
+    kinds: set[str] = set()
+
+    def note_kinds() -> None:
+        model = handlers.substitute(handlers.seed(function, 0), substitute_fn=init_to_uniform)
+        for site in handlers.trace(model).get_trace(observed).values():
+            if isinstance(site.get("fn"), FactorLikelihood):
+                kinds.add(site["fn"].kind)
+
+    jax.eval_shape(note_kinds)
+    return kinds
 
 
 @dataclass(frozen=True)
@@ -71,14 +79,8 @@ class WithPriors(CountModel):
 
     name = "variant"
 
-    base: Any
-    priors: Mapping[str, Prior]
-
-    def __post_init__(self) -> None:
-        for site, prior in self.priors.items():
-            check_choice("site", site, self.base.latent_sites)
-            if not callable(prior):
-                raise InputError(f"The prior of {site} must be a NumPyro distribution, not {prior!r}.")
+    base: CountModel
+    priors: Mapping[str, Prior]  # by site
 
     def __call__(self, data: Data) -> None:
         with _ReplacePriors(self.priors):
@@ -87,19 +89,24 @@ class WithPriors(CountModel):
     def with_priors(self, **priors: Prior) -> Self:
         return replace(self, priors={**self.priors, **priors})
 
-    def resolve(self, data: Data) -> Self:
-        return replace(self, base=self.base.resolve(data))
+    def svi_start(self, data: Interactions) -> SomeEngine | None:
+        return self.base.variant_start(data)
 
-    def with_settings(self, **settings: Any) -> Self:
-        return replace(self, base=self.base.with_settings(**settings))
+    def word_site(self, posterior: Posterior) -> WordSite | None:
+        return self.base.word_site(posterior)
 
     def keeps_counts(self, data: Interactions) -> bool:
         return self.base.keeps_counts(data)
 
-    def encode(self, data: Interactions) -> Any:
-        return self.base.encode(data)
+    # Its settings are its base's
 
-    def settings(self) -> dict[str, Any]:
+    def resolve(self, data: Data) -> Self:
+        return replace(self, base=self.base.resolve(data))
+
+    def with_settings(self, **settings: object) -> Self:
+        return replace(self, base=self.base.with_settings(**settings))
+
+    def settings(self) -> Settings:
         return {"base": self.base.name, **self.base.settings(), "priors": list(self.priors)}
 
     @classmethod
@@ -107,28 +114,53 @@ class WithPriors(CountModel):
         if given is None:
             return None
         base_settings = {name: settings[name] for name in given.base.settings()}
-        return replace(given, base=given.base.restore(base_settings, given.base))
+        base = given.base.restore(base_settings, given.base)
+        return None if base is None else replace(given, base=base)
+
+    def __post_init__(self) -> None:
+        for site, prior in self.priors.items():
+            check_choice("site", site, self.base.latent_sites)
+            if not callable(prior):
+                raise InputError(f"The prior of {site} must be a NumPyro distribution, not {prior!r}.")
+
+
+class _Message(TypedDict):
+    """The entries of NumPyro's message that `_ReplacePriors` reads."""
+
+    type: str
+    name: str
+    fn: Distribution
+    value: jax.Array
 
 
 class _ReplacePriors(Messenger):
+    """A handler that gives the named sites other distributions."""
+
     def __init__(self, priors: Mapping[str, Prior]) -> None:
         super().__init__()
         self.priors = priors
-        self.values: dict[str, Any] = {}
+        self.earlier_values: dict[str, jax.Array] = {}
 
-    def process_message(self, message: dict[str, Any]) -> None:
+    def process_message(self, message: _Message) -> None:
         if message["type"] != "sample" or message["name"] not in self.priors:
             return
-        old, new = message["fn"], self.priors[message["name"]]
-        new = new if isinstance(new, Distribution) else new(self.values)
-        try:
-            expanded = new.expand(old.shape()[: len(old.shape()) - new.event_dim])
-            message["fn"] = expanded.to_event(old.event_dim - new.event_dim)
-        except ValueError:
-            message["fn"] = new
-        if message["fn"].shape() != old.shape():
-            raise InputError(f"A prior of shape {new.shape()} does not fit {message['name']}, {old.shape()}.")
+        prior = self.priors[message["name"]]
+        if not isinstance(prior, Distribution):
+            prior = prior(self.earlier_values)
+        message["fn"] = _shaped_like(prior, message["fn"], message["name"])
 
-    def postprocess_message(self, message: dict[str, Any]) -> None:
+    def postprocess_message(self, message: _Message) -> None:
         if message["type"] == "sample":
-            self.values[message["name"]] = message["value"]
+            self.earlier_values[message["name"]] = message["value"]
+
+
+def _shaped_like(new: Distribution, old: Distribution, site: str) -> Distribution:
+    """The new prior, broadcast to the old one's batch and event shapes."""
+    batch_dims = len(old.shape()) - new.event_dim
+    try:
+        shaped = new.expand(old.shape()[:batch_dims]).to_event(old.event_dim - new.event_dim)
+    except ValueError:
+        shaped = new
+    if shaped.shape() != old.shape():
+        raise InputError(f"A prior of shape {new.shape()} does not fit {site}, {old.shape()}.")
+    return shaped

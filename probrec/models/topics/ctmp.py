@@ -9,8 +9,10 @@ import numpyro.distributions as dist
 
 from probrec.data.interactions import Interactions
 from probrec.errors import check_count, check_flag, check_positive
-from probrec.models.factors import Data, check_factors, default_factors
-from probrec.models.poisson.text_prior import POINT, TextModel
+from probrec.models.factors import Data, check_factors
+from probrec.models.poisson import normal_items
+from probrec.models.poisson.normal_items import POINT, NormalPrior
+from probrec.models.poisson.text_prior import TextModel
 from probrec.models.topics.lda import multinomial_rows
 from probrec.text.item_text import ItemText
 
@@ -64,13 +66,13 @@ class CTMP(TextModel):
             )
             likelihood = multinomial_rows(shares, topics, words.user_totals)
             numpyro.sample("words", likelihood, obs=words, infer={"dropout": False})
-        model._observe_around(shares, data, item_plate)
+        normal_items.declare(shares, NormalPrior.of(model, data), data, item_plate)
 
     def encode(self, data: Interactions) -> ItemText:
         return ItemText.learn(data, "counts")
 
     def resolve(self, data: Data) -> Self:
-        return replace(self, factors=self.factors or default_factors(data))._scaled_to(data)
+        return replace(self, **NormalPrior.of(self, data)._asdict())
 
     def __post_init__(self) -> None:
         check_factors(self.factors)
