@@ -17,7 +17,8 @@ from probrec.models.neural.skipgram import SkipGram
 from probrec.models.poisson.hpf import HPF
 from probrec.models.poisson.pfep import PFEP
 from probrec.models.topics.ctmp import CTMP
-from probrec.models.topics.lda import LDA, PLSA, NegLDA
+from probrec.models.topics.lda import LDA, PLSA
+from probrec.models.topics.neglda import NegLDA
 
 _FOR_COUNTS = HPF, PFEP, CTMP, LDA, NegLDA, PLSA
 _FOR_LISTS = WMF, BPR, EASE, ItemKNN, UserKNN, GraphUser, GraphItem, GraphWalk, Popular

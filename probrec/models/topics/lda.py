@@ -1,25 +1,55 @@
-"""Topic models, with a user as a document and an item as a word."""
+"""LDA and pLSA, with a user as a document and an item as a word."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
-from probrec.distributions.likelihoods import PoissonFactorization
-from probrec.errors import InputError, check_choice, check_non_negative, check_positive
-from probrec.models.base import Model
+from probrec.data.interactions import Interactions
+from probrec.errors import check_positive
+from probrec.models.base import EngineSpec
 from probrec.models.factors import Data, check_factors, default_factors
+from probrec.models.poisson.base import CountModel
 from probrec.models.poisson.variants import Prior, WithPriors
-from probrec.sparse.similarity import SIMILARITIES
+from probrec.models.topics.lda_engine import LDAAscent, PLSAAscent
+from probrec.models.topics.multinomial import multinomial_rows
+from probrec.models.topics.results import DirichletTopics, PointTopics
+from probrec.serving.posterior import Posterior, Structure
+from probrec.serving.results import CountPosterior, Result, mean_scorer
 
-SAMPLERS = ("similarity", "mf", "random", "popular", "low")
+
+def topic_model(data: Data, n_topics: int, alpha: float, eta: float, is_point: bool = False) -> None:
+    """The declaration that LDA, pLSA and each half of negLDA share."""
+    infer = {"point": True} if is_point else {}
+    with numpyro.plate("topic", n_topics):
+        topics = numpyro.sample("topics", dist.Dirichlet(jnp.full(data.n_items, eta)), infer=infer)
+    with numpyro.plate("user", data.n_users):
+        shares = numpyro.sample("user_topics", dist.Dirichlet(jnp.full(n_topics, alpha)), infer=infer)
+        numpyro.sample("counts", multinomial_rows(shares, topics, _lengths(data)), obs=data.counts)
 
 
 @dataclass(frozen=True)
-class LDA(Model):
+class TopicModel(CountModel):
+    """A model whose factors are topics."""
+
+    factors: int | None = None
+
+    def n_topics(self, data: Data) -> int:
+        return self.factors or default_factors(data)
+
+    def resolve(self, data: Data) -> Self:
+        return replace(self, factors=self.n_topics(data))
+
+    def __post_init__(self) -> None:
+        check_factors(self.factors)
+
+
+@dataclass(frozen=True)
+class LDA(TopicModel):
     """Latent Dirichlet allocation (Blei, Ng and Jordan 2003): each user is a mixture of topics of items.
 
     topics[k]      ~ Dirichlet(eta)
@@ -28,96 +58,66 @@ class LDA(Model):
     """
 
     name = "lda"
+    result_kind: ClassVar[type[Result]] = DirichletTopics
     space: ClassVar = {"factors": (8, 256), "alpha": (0.01, 1.0), "eta": (0.01, 1.0)}
-    latent_sites = ("topics", "user_topics")
 
-    factors: int | None = None
     alpha: float = 0.1
     eta: float = 0.1
 
     def __call__(self, data: Data) -> None:
-        _declare(data, self.resolve(data).factors, self.alpha, self.eta, {})
+        topic_model(data, self.n_topics(data), self.alpha, self.eta)
+
+    @property
+    def latent_sites(self) -> tuple[str, ...]:
+        return "topics", "user_topics"
 
     def with_priors(self, **priors: Prior) -> WithPriors:
         return WithPriors(self, priors)
 
-    def resolve(self, data: Data) -> Self:
-        return replace(self, factors=self.factors or default_factors(data))
+    @property
+    def engines(self) -> Mapping[str, EngineSpec]:
+        return {"cavi": self.cavi, **super().engines}
+
+    def coordinate_ascent(self, data: Interactions, dropout: float = 0.0) -> LDAAscent:
+        return LDAAscent(data, self.n_topics(data), self.alpha, self.eta, dropout)
+
+    def result(self, posterior: Posterior, structure: Structure, is_conjugate: bool) -> CountPosterior:
+        if not is_conjugate:
+            return super().result(posterior, structure, is_conjugate)
+        scorer = mean_scorer(posterior, structure)
+        return DirichletTopics(scorer, structure, float(self.alpha), float(self.eta), posterior=posterior)
 
     def __post_init__(self) -> None:
-        check_factors(self.factors)
+        super().__post_init__()
         self._check(check_positive, "alpha", "eta")
 
 
 @dataclass(frozen=True)
-class PLSA(Model):
+class PLSA(TopicModel):
     """Probabilistic latent semantic analysis (Hofmann 1999): LDA with flat priors and point estimates."""
 
     name = "plsa"
+    result_kind = PointTopics
     space: ClassVar = {"factors": (4, 128)}
 
-    factors: int | None = None
-
     def __call__(self, data: Data) -> None:
-        _declare(data, self.resolve(data).factors, 1.0, 1.0, {"point": True})
+        topic_model(data, self.n_topics(data), alpha=1.0, eta=1.0, is_point=True)
 
-    def resolve(self, data: Data) -> Self:
-        return replace(self, factors=self.factors or default_factors(data))
+    @property
+    def engines(self) -> Mapping[str, EngineSpec]:
+        return {"cavi": self.cavi, **super().engines}
 
-    def __post_init__(self) -> None:
-        check_factors(self.factors)
+    def coordinate_ascent(self, data: Interactions, dropout: float = 0.0) -> PLSAAscent:
+        return PLSAAscent(data, self.n_topics(data), dropout)
 
-
-@dataclass(frozen=True)
-class NegLDA(LDA):
-    """LDA's score, less `weight` times that of a second LDA of items that each user is taken to dislike.
-
-    Args:
-        sampler: Picks those among the user's unused items: the lowest by "similarity" to their own or by
-            "mf", at "random", or at random by "popular"ity. "low" takes those they rated below their mean.
-        negatives: How many for each used item, up to half of the unused ones.
-    """
-
-    name = "neglda"
-    reads_low_ratings = True
-    space: ClassVar = LDA.space | {"weight": (0.01, 10.0), "sampler": list(SAMPLERS)}
-
-    weight: float = 1.0
-    sampler: str = "similarity"
-    similarity: str = "pearson"
-    negatives: float = 3.0
-
-    def __call__(self, data: Data, negatives: Data | None = None) -> None:
-        """The two halves share no site, so `fit` takes them one at a time."""
-        super().__call__(data)
-        if negatives is not None:
-            numpyro.handlers.scope(self.resolve(data).half(), "negative", "_")(negatives)
-
-    def with_priors(self, **priors: Prior) -> WithPriors:
-        raise InputError("neglda is two fits of LDA, so it has no variants. Change LDA's priors instead.")
-
-    def half(self) -> LDA:
-        return LDA(self.factors, self.alpha, self.eta)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_choice("sampler", self.sampler, SAMPLERS)
-        check_choice("similarity", self.similarity, SIMILARITIES)
-        self._check(check_non_negative, "weight")
-        self._check(check_positive, "negatives")
+    def result(self, posterior: Posterior, structure: Structure, is_conjugate: bool) -> CountPosterior:
+        if not is_conjugate:
+            return super().result(posterior, structure, is_conjugate)
+        return PointTopics(mean_scorer(posterior, structure), structure, posterior=posterior)
 
 
-def _declare(data: Data, factors: Any, alpha: float, eta: float, infer: dict[str, bool]) -> None:
-    lengths = (
-        jnp.full(data.n_users, data.total / data.n_users) if data.counts is None else data.counts.user_totals
-    )
-    with numpyro.plate("topic", factors):
-        topics = numpyro.sample("topics", dist.Dirichlet(jnp.full(data.n_items, eta)), infer=infer)
-    with numpyro.plate("user", data.n_users):
-        shares = numpyro.sample("user_topics", dist.Dirichlet(jnp.full(factors, alpha)), infer=infer)
-        numpyro.sample("counts", multinomial_rows(shares, topics, lengths), obs=data.counts)
-
-
-def multinomial_rows(shares: jax.Array, topics: jax.Array, lengths: jax.Array) -> PoissonFactorization:
-    """Poisson counts whose rates add up to a row's length are its multinomial, times a constant."""
-    return PoissonFactorization(shares * jnp.maximum(lengths, 1)[:, None], topics.T)
+def _lengths(data: Data) -> jax.Array:
+    """Each user's total count or, where the counts are to be simulated, the mean user's."""
+    if data.counts is None:
+        return jnp.full(data.n_users, data.total / data.n_users)
+    return data.counts.user_totals

@@ -1,66 +1,77 @@
-"""EM for topics and their shares, smoothed by LDA's priors: CTMP's start, and its reading of a new text."""
+"""Topics of the items' text alone, by the updates of LDA's warm-up: CTMP's start, and how it reads new text.
+
+The estimates are the Dirichlets' means. Shares are texts × topics, and topics are words × topics.
+"""
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
-from scipy.special import gammaln
 
 from probrec.inference.start import neighbourhood_counts
-from probrec.models.topics.ctmp import WORD_SMOOTHING
-from probrec.sparse.compiler import column_sums, jit
+from probrec.inference.sweeps import WARM_UP_SWEEPS
+from probrec.inference.updates import dirichlet
+from probrec.inference.updates.poisson import updated_shape
+from probrec.sparse.compiler import jit
 from probrec.sparse.counts import SparseCounts
-from probrec.sparse.kernel import ratio_pass
+from probrec.sparse.kernel import product, ratio_pass
 
-_SWEEPS = 30
-_WORDS_OF_PRIOR = 1.0  # spread over a text's topics
-
-
-def lda_start(
-    matrix: sp.csr_array, words: SparseCounts, factors: int, rng: np.random.Generator
-) -> tuple[jax.Array, jax.Array]:
-    """Texts × topics and words × topics."""
-    return _fit(words, *neighbourhood_counts(matrix, factors, rng))
+WORD_SMOOTHING = 0.01  # a topic's prior count of each word
+_PRIOR_WORDS_PER_TEXT = 1.0  # spread over a text's topics
 
 
-def log_normaliser(concentration: float, size: int) -> float:
-    """Of a symmetric Dirichlet."""
-    return float(gammaln(size * concentration) - size * gammaln(concentration))
+class WordTopics(NamedTuple):
+    shares: jax.Array
+    topics: jax.Array
 
 
-def multinomial_constant(counts: SparseCounts) -> float:
-    """The terms of `multinomial_rows`' log density that depend on the counts alone."""
-    lengths, log_factorials = (np.asarray(x, float) for x in (counts.user_totals, counts.log_factorials))
-    return float((lengths * np.log(np.maximum(lengths, 1)) - np.maximum(lengths, 1) - log_factorials).sum())
-
-
-def topics_from(counts: jax.Array) -> jax.Array:
-    return (counts + WORD_SMOOTHING) / (column_sums(counts) + WORD_SMOOTHING * len(counts))
-
-
-def better_topics(words: SparseCounts, shares: jax.Array, topics: jax.Array) -> jax.Array:
-    return topics_from(topics * ratio_pass(words.by_item, topics, shares)[0])
+def fit_word_topics(
+    matrix: sp.csr_array, words: SparseCounts, n_topics: int, rng: np.random.Generator
+) -> WordTopics:
+    """`matrix` and `words` are the same counts, on the host and on the device."""
+    text_counts, word_counts = neighbourhood_counts(matrix, n_topics, rng)
+    return _warm_up(words, text_counts, word_counts)
 
 
 @jit
-def read_texts(words: SparseCounts, topics: jax.Array) -> jax.Array:
-    """The shares of texts under fixed topics."""
-    even = _shares_from(jnp.zeros((words.shape[0], topics.shape[1]), topics.dtype))
-    return jax.lax.fori_loop(0, _SWEEPS, lambda _, shares: _better_shares(words, shares, topics), even)
+def infer_shares(words: SparseCounts, topics: jax.Array | np.ndarray) -> jax.Array:
+    """The shares of these texts, with the topics held as they are."""
+    n_topics = topics.shape[1]
+    even = jnp.full((words.shape[0], n_topics), 1 / n_topics, topics.dtype)
+
+    def sweep(_: jax.Array, shares: jax.Array) -> jax.Array:
+        return _updated_shares(words, shares, jnp.asarray(topics))
+
+    return jax.lax.fori_loop(0, WARM_UP_SWEEPS, sweep, even)
 
 
-def _shares_from(counts: jax.Array) -> jax.Array:
-    return (counts + _WORDS_OF_PRIOR / counts.shape[1]) / (counts.sum(1, keepdims=True) + _WORDS_OF_PRIOR)
+def updated_topics(words: SparseCounts, shares: jax.Array, topics: jax.Array) -> jax.Array:
+    """The EM step, in which a word's count is shared out by its text's shares and by the old topics."""
+    ratio_sums, _ = ratio_pass(words.by_item, topics, shares)
+    return dirichlet.of_columns(updated_shape(WORD_SMOOTHING, topics, ratio_sums)).mean
 
 
-def _better_shares(words: SparseCounts, shares: jax.Array, topics: jax.Array) -> jax.Array:
-    return _shares_from(shares * ratio_pass(words.by_user, shares, topics)[0])
+def topics_by_shares(words: SparseCounts, shares: jax.Array) -> jax.Array:
+    """The step of CTMP's paper, in which a word's count is shared out by its text's shares alone."""
+    word_counts = product(words.by_item, words.shape[1], shares)
+    return dirichlet.of_columns(WORD_SMOOTHING + word_counts).mean
+
+
+def _updated_shares(words: SparseCounts, shares: jax.Array, topics: jax.Array) -> jax.Array:
+    prior = _PRIOR_WORDS_PER_TEXT / shares.shape[1]
+    ratio_sums, _ = ratio_pass(words.by_user, shares, topics)
+    return dirichlet.of_rows(updated_shape(prior, shares, ratio_sums)).mean
 
 
 @jit
-def _fit(words: SparseCounts, text_counts: jax.Array, word_counts: jax.Array) -> tuple[jax.Array, jax.Array]:
-    def sweep(_: int, carried: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        topics = better_topics(words, *carried)
-        return _better_shares(words, carried[0], topics), topics
+def _warm_up(words: SparseCounts, text_counts: np.ndarray, word_counts: np.ndarray) -> WordTopics:
+    def sweep(_: jax.Array, fit: WordTopics) -> WordTopics:
+        topics = updated_topics(words, fit.shares, fit.topics)
+        return WordTopics(_updated_shares(words, fit.shares, topics), topics)
 
-    return jax.lax.fori_loop(0, _SWEEPS, sweep, (_shares_from(text_counts), topics_from(word_counts)))
+    share_prior = _PRIOR_WORDS_PER_TEXT / text_counts.shape[1]
+    shares = dirichlet.of_rows(share_prior + jnp.asarray(text_counts)).mean
+    topics = dirichlet.of_columns(WORD_SMOOTHING + jnp.asarray(word_counts)).mean
+    return jax.lax.fori_loop(0, WARM_UP_SWEEPS, sweep, WordTopics(shares, topics))
