@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import TYPE_CHECKING, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Generic, NamedTuple, ParamSpec, Protocol, TypeAlias, TypeVar
 
 import jax
 import numpy as np
@@ -39,7 +39,9 @@ _MAX_SHARED_PROGRAMS = 8
 
 Inputs = TypeVar("Inputs", contravariant=True)  # a pytree of arrays
 Module = TypeVar("Module", bound=nnx.Module)
-Weights: TypeAlias = dict[str | int, "Weights | jax.Array | np.ndarray"]  # nested as the module is
+Settings = ParamSpec("Settings")
+Compiled = TypeVar("Compiled")
+Weights: TypeAlias = dict[str, "Weights | jax.Array | np.ndarray"]  # nested as the module is
 Summary: TypeAlias = Mapping[str, jax.Array | np.ndarray]  # by site
 
 
@@ -206,23 +208,32 @@ class _Program(Generic[Inputs, Module]):
         return descent, -losses.mean()
 
 
-_shared_program = lru_cache(_MAX_SHARED_PROGRAMS)(_Program)
+def _shared(make: Callable[Settings, Compiled]) -> Callable[Settings, Compiled]:
+    """Equal settings get the same jitted functions again, and with them JAX's compilations."""
+    cached: Callable[..., Compiled] = lru_cache(_MAX_SHARED_PROGRAMS)(make)
+
+    def get(*args: Settings.args, **kwargs: Settings.kwargs) -> Compiled:
+        try:
+            hash(args)
+        except TypeError:  # a subclass may have a setting that is a list or an array
+            return make(*args, **kwargs)
+        return cached(*args, **kwargs)
+
+    return get
 
 
+@_shared
 def _program(
     network: Network[Inputs, Module], schedule: Schedule, optimizer: "Optimizer"
 ) -> _Program[Inputs, Module]:
-    try:
-        hash((network, optimizer))
-    except TypeError:  # a subclass may have a setting that is a list or an array
-        return _Program(network, schedule, optimizer)
-    return _shared_program(network, schedule, optimizer)
+    return _Program(network, schedule, optimizer)
 
 
 def _empty_guide(inputs: object, rows: jax.Array) -> None:
     """A network has no latent site."""
 
 
+@_shared
 def _summariser(network: Network[Inputs, Module]) -> Callable[[Weights, Inputs], Summary]:
     @jax.jit
     def summarise(weights: Weights, inputs: Inputs) -> Summary:

@@ -15,7 +15,7 @@ from probrec.data.interactions import Interactions
 from probrec.errors import InputError, check_choice, check_flag, check_share
 from probrec.inference.options import FitOptions
 from probrec.memory import check_memory
-from probrec.models.base import label
+from probrec.models.base import SearchSpace, label
 from probrec.models.neural.base import Neural, dropout
 from probrec.models.neural.layers import Array
 from probrec.models.neural.results import Codes
@@ -55,7 +55,11 @@ class TextAutoencoder(Neural[AutoencoderInputs, "Autoencoder"]):
     default_batch_size = 256
     default_epochs = 40
     min_updates = 240
-    space: ClassVar = {"width": (64, 512), "input_drop_rate": (0.1, 0.8), "weight_decay": (0.01, 3.0)}
+    space: ClassVar[SearchSpace] = {
+        "width": (64, 512),
+        "input_drop_rate": (0.1, 0.8),
+        "weight_decay": (0.01, 3.0),
+    }
 
     width: int = 256
     ratings: bool = True

@@ -1,7 +1,7 @@
 """What the neural models share: their settings, and their path from the data through SVI to a result."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar, Generic, Self, TypeVar
@@ -42,7 +42,7 @@ Module = TypeVar("Module", bound="nnx.Module")
 class Neural(Model, Generic[Inputs, Module]):
     """Its NumPyro function takes `inputs` and the `rows` of a minibatch, and is run under a seed."""
 
-    result_kind = Network
+    result_kind: ClassVar[type[Result]] = Network
     weights_site: ClassVar[str] = NETWORK_SITE
     default_batch_size: ClassVar[int]
     default_epochs: ClassVar[int]
@@ -90,7 +90,7 @@ class Neural(Model, Generic[Inputs, Module]):
 
     # For use in a declaration
 
-    def network(self, inputs: Inputs) -> Layer:
+    def network(self, inputs: Inputs) -> Callable[..., jax.Array]:
         """The module, with its weights as a parameter of the model."""
         from numpyro.contrib.module import nnx_module
 
@@ -181,7 +181,7 @@ def weight_counts(posterior: Posterior) -> dict[str, int]:
     return {site: q.mean[0].size for site, q in posterior.items() if site.startswith(NETWORK_SITE)}
 
 
-def dropout(rate: float) -> Layer:
+def dropout(rate: float) -> Layer[jax.Array]:
     """For rows × units. A hash is several times faster here than JAX's random bits."""
     if not rate:
         return keep_all

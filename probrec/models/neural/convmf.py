@@ -15,7 +15,7 @@ from probrec.data.interactions import Interactions
 from probrec.errors import InputError, check_non_negative, check_positive
 from probrec.files import FilePath
 from probrec.inference.options import FitOptions
-from probrec.models.base import EngineSpec, Trained, label
+from probrec.models.base import EngineSpec, SearchSpace, Trained, label
 from probrec.models.engines import iterate
 from probrec.models.factors import typical_length
 from probrec.models.gaussian.likelihoods import gram, rated_term, standard_ratings, used_term
@@ -63,7 +63,7 @@ class ConvMF(EitherTask[Documents, "Convolution"]):
     default_batch_size = 128
     default_epochs = 12
     min_updates = 100
-    space: ClassVar = {"user_regularization": (3.0, 300.0), "item_regularization": (3.0, 300.0)}
+    space: ClassVar[SearchSpace] = {"user_regularization": (3.0, 300.0), "item_regularization": (3.0, 300.0)}
 
     factors: int = 50
     user_regularization: float | None = None
@@ -93,8 +93,9 @@ class ConvMF(EitherTask[Documents, "Convolution"]):
         if self.predicts_ratings:
             numpyro.factor("counts", term_sums(rated_term, inputs.values, theta, beta).sum())
         else:
-            nonzeros = term_sums(partial(used_term, self.confidence), inputs.values, theta, beta).sum()
-            numpyro.factor("counts", nonzeros - (gram(theta) * gram(beta)).sum() / 2)
+            as_if_all_zero = -(gram(theta) * gram(beta)).sum() / 2
+            of_used_pairs = term_sums(partial(used_term, self.confidence), inputs.values, theta, beta)
+            numpyro.factor("counts", as_if_all_zero + of_used_pairs.sum())
 
     def _item_factors(self, inputs: Documents, tokens: Array, observed: Array | None = None) -> jax.Array:
         assert self.item_regularization is not None
@@ -187,12 +188,16 @@ class ConvMF(EitherTask[Documents, "Convolution"]):
             item_precision=float(self.item_regularization),
             confidence=None if self.confidence is None else float(self.confidence),
         )
-        # The network meets neither of these settings, so it is compiled once for all their values.
-        network = replace(self, user_regularization=None, confidence=None)
         texts = inputs._replace(values=None)
         pretrained = {"words.embedding": np.asarray(inputs.word_vectors)}
-        svi = NetworkSVI(network, texts, self.schedule(texts, options), options.optimizer, pretrained)
+        schedule = self.schedule(texts, options)
+        svi = NetworkSVI(self._item_side, texts, schedule, options.optimizer, pretrained)
         return ConvMFAscent(svi, inputs.values, settings)
+
+    @property
+    def _item_side(self) -> Self:
+        """Without the settings that the network never meets, so that it is compiled once for all of them."""
+        return replace(self, user_regularization=None, confidence=None)
 
     def add_items(self, result: Result, new: NewItems) -> tuple[Result, ItemText]:
         """A new item's factors are the network's output for its text."""
@@ -208,7 +213,7 @@ class ConvMF(EitherTask[Documents, "Convolution"]):
         from probrec.inference.svi.networks import summarise_chains
 
         word_vectors = saved_weight(posterior, "words.embedding")[0]
-        return summarise_chains(self, posterior, Documents(tokens, word_vectors), "item_centres")
+        return summarise_chains(self._item_side, posterior, Documents(tokens, word_vectors), "item_centres")
 
     def settings(self) -> Settings:
         return super().settings() | {"encoder": label(self.encoder)}

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from probrec.inference.engine import Engine
@@ -66,15 +67,14 @@ class ConvMFAscent(Engine[State]):
     def _step(self, state: State) -> tuple[State, float]:
         """Also the log joint before the step, up to a constant."""
         _, user_precision, item_precision, confidence = self._settings
-        centres = self._svi.summary(state.network)["item_centres"]
+        centres = jnp.asarray(self._svi.summary(state.network)["item_centres"])
         squared_offsets = np.square(np.subtract(state.beta, centres), dtype=float).sum()
         item_log_prior = -item_precision * squared_offsets / 2
 
-        theta, log_joint, _ = improve(
-            self._values.by_user, state.theta, state.beta, confidence, user_precision, _SOLVER_STEPS
+        values = self._values
+        users = improve(values.by_user, state.theta, state.beta, confidence, user_precision, _SOLVER_STEPS)
+        items = improve(
+            values.by_item, state.beta, users.rows, confidence, item_precision, _SOLVER_STEPS, centres
         )
-        beta, _, _ = improve(
-            self._values.by_item, state.beta, theta, confidence, item_precision, _SOLVER_STEPS, centres
-        )
-        network, _ = self._svi.epoch(state.network, self._svi.inputs._replace(item_factors=beta))
-        return State(network, theta, beta), float(log_joint) + item_log_prior
+        network, _ = self._svi.epoch(state.network, self._svi.inputs._replace(item_factors=items.rows))
+        return State(network, users.rows, items.rows), float(users.log_joint) + item_log_prior

@@ -4,7 +4,8 @@ A layer is any function of an array: one of Flax's in training, and a `Dense` of
 """
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias, Union
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeAlias, TypeVar, Union
 
 import numpy as np
 from scipy.special import expit
@@ -20,10 +21,11 @@ PAIR_LAYERS = 3
 _PROFILE_SHRINKAGE = 4  # it starts a profile's factors and bias small, as an embedding's are
 
 Array: TypeAlias = Union[np.ndarray, "jax.Array"]
-Layer: TypeAlias = Callable[..., Array]
+Units = TypeVar("Units", np.ndarray, "jax.Array")  # one of the two throughout
+Layer: TypeAlias = Callable[[Units], Units]
 
 
-def keep_all(units: Array) -> Array:
+def keep_all(units: Units) -> Units:
     """No dropout."""
     return units
 
@@ -32,7 +34,7 @@ def relu(units: np.ndarray) -> np.ndarray:
     return np.maximum(units, 0)
 
 
-HOST_ACTIVATIONS: dict[str, Layer] = {"relu": relu, "sigmoid": expit}
+HOST_ACTIVATIONS: dict[str, Layer[np.ndarray]] = {"relu": relu, "sigmoid": expit}
 
 
 def saved_weight(posterior: Posterior, path: str) -> np.ndarray:
@@ -40,7 +42,8 @@ def saved_weight(posterior: Posterior, path: str) -> np.ndarray:
     return posterior[f"{NETWORK_SITE}.{path}"].mean
 
 
-class Dense(NamedTuple):
+@dataclass(frozen=True)
+class Dense:
     """A trained layer in NumPy, for all the chains at once."""
 
     kernel: np.ndarray  # chains × inputs × outputs
@@ -66,54 +69,57 @@ class PairFeatures(NamedTuple):
     item: Features
 
 
-class Side(NamedTuple):
+@dataclass(frozen=True)
+class Side(Generic[Units]):
     """What some users, or some items, bring to the score of a pair."""
 
-    hidden: Array  # their part of the first layer
-    factors: Array
-    bias: Array
+    hidden: Units  # their part of the first layer
+    factors: Units
+    bias: Units
 
     @classmethod
-    def split(cls, outputs: Array, width: int) -> "Side":
+    def split(cls, outputs: Units, width: int) -> "Side[Units]":
         """From `width` hidden units, the factors and one bias, side by side."""
         xp = outputs.__array_namespace__()
         return cls(*xp.split(outputs, [width, outputs.shape[-1] - 1], axis=-1))
 
-    def sites(self, side: str) -> dict[str, Array]:
+    def sites(self, side: str) -> dict[str, Units]:
         return {f"{side}_hidden": self.hidden, f"{side}_factors": self.factors, f"{side}_bias": self.bias}
 
 
-def profile_tower(layer: Layer, profiles: Array, width: int) -> Side:
-    hidden, factors, bias = Side.split(layer(profiles), width)
-    return Side(hidden, factors / _PROFILE_SHRINKAGE, bias / _PROFILE_SHRINKAGE)
+def profile_tower(layer: Layer[Units], profiles: Units, width: int) -> Side[Units]:
+    side = Side.split(layer(profiles), width)
+    return Side(side.hidden, side.factors / _PROFILE_SHRINKAGE, side.bias / _PROFILE_SHRINKAGE)
 
 
-def pair_layers(layers: Sequence[Layer], activation: Layer, hidden: Array, drop: Layer = keep_all) -> Array:
+def pair_layers(
+    layers: Sequence[Layer[Units]], activation: Layer[Units], hidden: Units, drop: Layer[Units] = keep_all
+) -> Units:
     """From the sum of a user's and an item's hidden units to one number."""
-    first, *others = layers
-    hidden = first(drop(activation(hidden)))
-    for layer in others:
+    hidden = layers[0](drop(activation(hidden)))
+    for layer in layers[1:]:
         hidden = layer(activation(hidden))
     return hidden[..., 0]
 
 
-class RatingsBranch(NamedTuple):
+class RatingsBranch(NamedTuple, Generic[Units]):
     """An embedding of the row, with a small autoencoder of its own added to it."""
 
-    embedding: Array  # items × width
-    narrow: Layer
-    widen: Layer
+    embedding: Units  # items × width
+    narrow: Layer[Units]
+    widen: Layer[Units]
 
 
-class Coder(NamedTuple):
+@dataclass(frozen=True)
+class Coder(Generic[Units]):
     """The autoencoder's first half. It has either branch, or both."""
 
-    ratings: RatingsBranch | None
-    side: Layer | None
-    encoder: Layer
-    relu: Layer
+    ratings: RatingsBranch[Units] | None
+    side: Layer[Units] | None
+    encoder: Layer[Units]
+    relu: Layer[Units]
 
-    def __call__(self, used: Array, item_side: Array, drop: Layer = keep_all) -> Array:
+    def __call__(self, used: Units, item_side: Units, drop: Layer[Units] = keep_all) -> Units:
         """Users' codes, from their 0/1 rows and what the items' genres and titles say."""
         xp = used.__array_namespace__()
         lengths = xp.maximum(used.sum(-1, keepdims=True), 1)

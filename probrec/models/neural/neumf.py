@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from probrec.data.interactions import Interactions
 from probrec.inference.options import FitOptions
+from probrec.models.base import SearchSpace
 from probrec.models.neural.base import EitherTask
 from probrec.models.neural.pairs import PairModel, Pairs, standard_pairs
 
@@ -26,7 +27,7 @@ class NeuMF(PairModel[Pairs], EitherTask[Pairs, "PairNetwork"]):
     """
 
     name = "neumf"
-    space: ClassVar = {"factors": (8, 64), "weight_decay": (0.03, 3.0), "drop_rate": (0.01, 0.5)}
+    space: ClassVar[SearchSpace] = {"factors": (8, 64), "weight_decay": (0.03, 3.0), "drop_rate": (0.01, 0.5)}
 
     def inputs(self, data: Interactions, options: FitOptions) -> Pairs:
         pairs = standard_pairs(data)

@@ -1,5 +1,6 @@
 """The Flax modules of NeuMF, ProfileDNN and skip-gram. Their attributes' names are in model files."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 import jax
@@ -8,7 +9,6 @@ from flax import nnx
 
 from probrec.models.neural.layers import (
     PAIR_LAYERS,
-    Array,
     Features,
     Layer,
     PairFeatures,
@@ -18,7 +18,7 @@ from probrec.models.neural.layers import (
 )
 from probrec.models.neural.modules import dense, embedding
 
-_ACTIVATIONS: dict[str, Layer] = {"relu": jax.nn.relu, "sigmoid": jax.nn.sigmoid}
+_ACTIVATIONS: dict[str, Layer[jax.Array]] = {"relu": jax.nn.relu, "sigmoid": jax.nn.sigmoid}
 
 
 class IdTower(nnx.Module):
@@ -28,7 +28,7 @@ class IdTower(nnx.Module):
         self.width = width
         self.of_ids = embedding(n_ids, width + factors + 1)
 
-    def __call__(self, features: Features) -> Side:
+    def __call__(self, features: Features) -> Side[jax.Array]:
         return Side.split(self.of_ids(jnp.asarray(features.ids)), self.width)
 
 
@@ -41,12 +41,12 @@ class ProfileTower(nnx.Module):
         # An id that adjusted more than the factors would unmask a rating that is left out of a mean.
         self.of_ids = embedding(n_ids, factors) if n_ids and factors else None
 
-    def __call__(self, features: Features) -> Side:
+    def __call__(self, features: Features) -> Side[jax.Array]:
         assert features.profiles is not None
-        side = profile_tower(self.of_numbers, features.profiles, self.width)
+        side = profile_tower(self.of_numbers, jnp.asarray(features.profiles), self.width)
         if self.of_ids is None:
             return side
-        return side._replace(factors=side.factors + self.of_ids(jnp.asarray(features.ids)))
+        return replace(side, factors=side.factors + self.of_ids(jnp.asarray(features.ids)))
 
 
 class PairNetwork(nnx.Module):
@@ -57,11 +57,13 @@ class PairNetwork(nnx.Module):
         widths = [max(user.width // 2**number, 1) for number in range(PAIR_LAYERS)]
         self.layers = nnx.List([dense(n_inputs, n_outputs) for n_inputs, n_outputs in pairwise([*widths, 1])])
 
-    def __call__(self, features: PairFeatures, drop: Layer) -> Array:
+    def __call__(self, features: PairFeatures, drop: Layer[jax.Array]) -> jax.Array:
         """The score of each pair."""
         user = self.user(features.user)
         item = self.item(features.item)
-        output = pair_layers(self.layers, _ACTIVATIONS[self.activation], user.hidden + item.hidden, drop)
+        output = pair_layers(
+            list(self.layers), _ACTIVATIONS[self.activation], user.hidden + item.hidden, drop
+        )
         product = drop(user.factors * item.factors).sum(1)
         return output + user.bias[:, 0] + item.bias[:, 0] + product
 

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from probrec.data.interactions import Interactions
 from probrec.errors import check_flag
 from probrec.inference.options import FitOptions
+from probrec.models.base import SearchSpace
 from probrec.models.engines import run_engine
 from probrec.models.neural import profiles
 from probrec.models.neural.layers import Array, Features, PairFeatures
@@ -39,7 +40,11 @@ class ProfileDNN(PairModel["ProfileInputs"]):
 
     name = "profile-dnn"
     result_kind = Profiles
-    space: ClassVar = {"dimensions": (16, 128), "weight_decay": (0.03, 3.0), "drop_rate": (0.01, 0.5)}
+    space: ClassVar[SearchSpace] = {
+        "dimensions": (16, 128),
+        "weight_decay": (0.03, 3.0),
+        "drop_rate": (0.01, 0.5),
+    }
 
     dimensions: int = 100
     high_only: bool = True

@@ -92,7 +92,7 @@ class Codes(_UserFactors):
         return self._with_user_factors(np.concatenate(codes, axis=1))
 
     @cached_property
-    def _coder(self) -> Coder:
+    def _coder(self) -> Coder[np.ndarray]:
         posterior = self.posterior
         ratings = None
         if f"{NETWORK_SITE}.coder.ratings.embedding" in posterior:
@@ -117,7 +117,7 @@ class Profiles(Network):
         layer = Dense.saved(self.posterior, "user.of_numbers")
         width = self.scorer.user_hidden.shape[2]
         side = profile_tower(layer, self._profiles(histories.to_csr()), width)
-        users: Posterior = {site: Point(np.asarray(value)) for site, value in side.sites("user").items()}
+        users: Posterior = {site: Point(value) for site, value in side.sites("user").items()}
         product = with_users(self.scorer.product, users)
         scorer = replace(self.scorer, product=product, user_hidden=users["user_hidden"].mean)
         return replace(self, scorer=scorer, posterior=self.posterior | users)

@@ -71,8 +71,7 @@ class PairScorer(Scorer):
     def _layers(self, hidden: np.ndarray) -> np.ndarray:
         """From chains × pairs × width to the chains' mean output for each pair."""
         layers = [Dense(kernel, bias) for kernel, bias in zip(self.kernels, self.biases, strict=True)]
-        outputs = pair_layers(layers, HOST_ACTIVATIONS[self.activation], hidden)
-        return np.asarray(outputs).mean(0)
+        return pair_layers(layers, HOST_ACTIVATIONS[self.activation], hidden).mean(0)
 
 
 def factor_scorer(posterior: Posterior) -> FactorScorer:

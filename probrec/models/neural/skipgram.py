@@ -14,6 +14,7 @@ from probrec.data.feedback import likings
 from probrec.data.interactions import Interactions
 from probrec.errors import check_count, check_flag
 from probrec.inference.options import FitOptions
+from probrec.models.base import SearchSpace
 from probrec.models.neural.base import Neural
 from probrec.models.neural.layers import Array
 from probrec.models.neural.results import MeanVectors, mean_vectors
@@ -53,7 +54,7 @@ class SkipGram(Neural[Sentences, "ItemVectors"]):
     default_batch_size = 256
     default_epochs = 2
     min_updates = 200
-    space: ClassVar = {"dimensions": (16, 256), "negatives": (1, 20)}
+    space: ClassVar[SearchSpace] = {"dimensions": (16, 256), "negatives": (1, 20)}
 
     dimensions: int = 100
     negatives: int = 5

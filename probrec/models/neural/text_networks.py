@@ -59,13 +59,13 @@ class CoderWeights(nnx.Module):
         self.encoder = dense(ratings_width + side_width, width)
         self.decoder = dense(width, n_items)
 
-    def __call__(self, used: Array, item_side: Array, drop: Layer = keep_all) -> jax.Array:
+    def __call__(self, used: jax.Array, item_side: jax.Array, drop: Layer[jax.Array] = keep_all) -> jax.Array:
         """The users' codes."""
         ratings = None
         if self.ratings is not None:
             ratings = RatingsBranch(self.ratings.embedding[...], *self.inner)
         coder = Coder(ratings, self.side, self.encoder, jax.nn.relu)
-        return jnp.asarray(coder(used, item_side, drop))
+        return coder(used, item_side, drop)
 
 
 class Autoencoder(nnx.Module):
@@ -84,7 +84,7 @@ class Autoencoder(nnx.Module):
             branches.append(self.titles(items.titles))
         return jnp.hstack(branches)
 
-    def __call__(self, used: Array, items: ItemInputs, drop: Layer) -> jax.Array:
+    def __call__(self, used: jax.Array, items: ItemInputs, drop: Layer[jax.Array]) -> jax.Array:
         """Users × items: the scores."""
         codes = self.coder(used, self.item_side(items), drop)
         return self.coder.decoder(codes)
@@ -97,7 +97,7 @@ class Convolution(nnx.Module):
         self.hidden = dense(len(_WINDOWS) * filters, 2 * filters)
         self.output = dense(2 * filters, factors)
 
-    def __call__(self, tokens: jax.Array, drop: Layer = keep_all) -> jax.Array:
+    def __call__(self, tokens: jax.Array, drop: Layer[jax.Array] = keep_all) -> jax.Array:
         """From texts × positions to texts × factors. Token 0 is padding."""
         length = tokens.shape[1]
         padded = jnp.pad(tokens, ((0, 0), (0, max(_WINDOWS) - 1)))
@@ -111,4 +111,4 @@ class Convolution(nnx.Module):
             strongest = jnp.where(is_token, responses, 0).max(1)
             pooled.append(jax.nn.relu(strongest))
         hidden = jnp.tanh(self.hidden(jnp.hstack(pooled)))
-        return jnp.tanh(self.output(jnp.asarray(drop(hidden))))
+        return jnp.tanh(self.output(drop(hidden)))
