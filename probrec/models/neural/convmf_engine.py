@@ -66,7 +66,9 @@ class ConvMFAscent(Engine[State]):
 
     def _step(self, state: State) -> tuple[State, float]:
         """Also the log joint before the step, up to a constant."""
-        _, user_precision, item_precision, confidence = self._settings
+        user_precision = self._settings.user_precision
+        item_precision = self._settings.item_precision
+        confidence = self._settings.confidence
         centres = jnp.asarray(self._svi.summary(state.network)["item_centres"])
         squared_offsets = np.square(np.subtract(state.beta, centres), dtype=float).sum()
         item_log_prior = -item_precision * squared_offsets / 2
