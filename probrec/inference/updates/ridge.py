@@ -5,7 +5,8 @@ multiple of z zᵀ to the precision, and a multiple of z to the right-hand side.
 multiples, with plain operators, so it serves JAX's tiles and NumPy's padded rows alike.
 """
 
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
 
@@ -15,7 +16,8 @@ if TYPE_CHECKING:
 Array = TypeVar("Array", np.ndarray, "jax.Array")
 
 
-class Entries(NamedTuple, Generic[Array]):
+@dataclass(frozen=True)
+class Entries(Generic[Array]):
     """What each entry adds to its row's regression. Padding adds nothing."""
 
     precision: Array  # the multiple of z zᵀ

@@ -26,7 +26,8 @@ def used_term(confidence: float | None, counts: jax.Array, scores: jax.Array) ->
 
 def rated_term(ratings: jax.Array, scores: jax.Array) -> tuple[jax.Array, jax.Array]:
     """For `term_sums`: a standardised rating's log likelihood, and its slope."""
-    return used_term(None, ratings, scores)
+    entries = tile_entries(ratings, confidence=None)
+    return entries.log_likelihood(scores), entries.slope(scores)
 
 
 def gram(factors: jax.Array) -> jax.Array:

@@ -12,6 +12,7 @@ from typing import ClassVar, Self
 import numpy as np
 import scipy.sparse as sp
 
+from probrec.models.gaussian import rating_vectors
 from probrec.models.gaussian.row_regression import (
     CountRegression,
     NormalEquations,
@@ -112,10 +113,10 @@ class RidgeFactors(GaussianFactors):
     def _solve(self, side: str, regressions: list[RowRegression], histories: Histories) -> Posterior:
         """The side's sites for these rows."""
         solutions = [regression.solve(histories) for regression in regressions]
-        mean = np.array([solution.mean for solution in solutions])  # chains × rows × columns
-        precision = np.array([solution.precision for solution in solutions])
+        means = np.array([solution.mean for solution in solutions])  # chains × rows × columns
+        precisions = np.array([solution.precision for solution in solutions])
         return {
-            site: self._marginal(mean[..., columns], precision[..., columns])
+            site: self._marginal(means[..., columns], precisions[..., columns])
             for site, columns in self._columns[side].items()
         }
 
@@ -159,7 +160,7 @@ class RidgeFactors(GaussianFactors):
         of_empty_row = NormalEquations.of_prior(prior)
         return RatingRegression(design, of_empty_row, scale, self._noise_precision(chain), other_biases)
 
-    # What a sampled posterior has otherwise
+    # A sampled posterior overrides these three.
 
     def _site_prior(self, site: str, chain: int) -> RowPrior:
         width = self.posterior[site].shape[2]
@@ -180,11 +181,11 @@ class RatingFactors(RidgeFactors):
 
     @classmethod
     def user_vectors(cls, posterior: Posterior) -> np.ndarray:
-        return _user_vectors(posterior).mean
+        return rating_vectors.of_users(posterior).mean
 
     @classmethod
     def item_vectors(cls, posterior: Posterior) -> np.ndarray:
-        return _item_vectors(posterior).mean
+        return rating_vectors.of_items(posterior).mean
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -196,8 +197,8 @@ class SampledRatingFactors(RatingFactors):
     def uncertainty(self) -> Ratings:
         spread = Scale.in_posterior(self.posterior).spread
         noise_variance = spread**2 / self.posterior["noise_precision"].mean.mean()
-        users = _user_vectors(self.posterior)
-        items = _item_vectors(self.posterior)
+        users = rating_vectors.of_users(self.posterior)
+        items = rating_vectors.of_items(self.posterior)
         return Ratings(users, items, noise_variance, rating_bounds(self.posterior))
 
     def _site_prior(self, site: str, chain: int) -> RowPrior:
@@ -251,38 +252,3 @@ def _row_sites(posterior: Posterior, side: str) -> list[str]:
 
 def _transposed(change: Change) -> Change:
     return Change(*(matrix.T.tocsr() for matrix in change))
-
-
-# rating = θ · (spread β) + (spread user_bias) × 1 + 1 × (spread item_bias + mean)
-
-
-def _user_vectors(posterior: Posterior) -> Normal:
-    scale = Scale.in_posterior(posterior)
-    columns = []
-    if "user_factors" in posterior:
-        columns.append(_affine(posterior["user_factors"], times=1))
-    if "user_bias" in posterior:
-        bias = posterior["user_bias"]
-        columns += [_affine(bias, times=scale.spread), _ones_like(bias)]
-    return Normal.followed_by(*columns, axis=2)
-
-
-def _item_vectors(posterior: Posterior) -> Normal:
-    scale = Scale.in_posterior(posterior)
-    columns = []
-    if "item_factors" in posterior:
-        columns.append(_affine(posterior["item_factors"], times=scale.spread))
-    if "item_bias" in posterior:
-        bias = posterior["item_bias"]
-        columns += [_ones_like(bias), _affine(bias, times=scale.spread, plus=scale.mean)]
-    return Normal.followed_by(*columns, axis=2)
-
-
-def _affine(site: Marginal, times: float, plus: float = 0) -> Normal:
-    """A point counts as a Normal with no spread."""
-    scale = site.scale if isinstance(site, Normal) else np.zeros_like(site.mean)
-    return Normal(times * site.mean + plus, times * scale)
-
-
-def _ones_like(site: Marginal) -> Normal:
-    return _affine(site, times=0, plus=1)

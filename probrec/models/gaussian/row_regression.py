@@ -73,8 +73,9 @@ class RowRegression(ABC):
         entries = self.entries(rows)
         design = self.design.take(rows.columns, 0)  # rows × entries × columns
         precision = (design.mT * entries.precision[:, None]) @ design
-        rhs = (entries.rhs[:, None] @ design)[:, 0]
-        return NormalEquations(precision + self.of_empty_row.precision, rhs + self.of_empty_row.rhs)
+        precision += self.of_empty_row.precision
+        rhs = (entries.rhs[:, None] @ design)[:, 0] + self.of_empty_row.rhs
+        return NormalEquations(precision, rhs)
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from probrec.models.neighbours.cotraining_view import CoTrainSettings
 from probrec.models.neighbours.rules import RULES, context_blend_of
 from probrec.serving.results import Result
 
-_DEFAULTS = {  # by setting and rule
+_DEFAULTS: dict[str, dict[str, float]] = {  # by setting and rule
     "rounds": {"tuned": 2, "thesis": 10},
     "overlap": {"tuned": 1, "thesis": 4},
     "threshold": {"tuned": 0.0, "thesis": 0.6},
