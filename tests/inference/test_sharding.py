@@ -1,6 +1,5 @@
 """Fits on several devices, in several processes, streamed from the host, and lowered for accelerators."""
 
-import inspect
 import os
 import socket
 import subprocess
@@ -182,7 +181,9 @@ def test_the_main_steps_lower_for_gpus_and_tpus(name, monkeypatch):
     state = engine.init(np.random.default_rng(0))
     exporter = Exporter(monkeypatch)
     exporter.replace_in(engine)
-    exporter.replace_in(inspect.getmodule(engine.advance))
+    for module_name, module in sys.modules.items():
+        if module_name.startswith(("probrec.models.", "probrec.inference.")):
+            exporter.replace_in(module)
     engine.advance(state, 1)
     text = "\n".join(exporter.modules)
     assert "stablehlo.scatter" in text, "the pass over the non-zeros was not caught"
