@@ -89,7 +89,7 @@ def save_fit(encoder, path):
 
 def new_vector(fit, **options):
     """Of a new item that has the title of the first old one."""
-    return fit.add_items({"new": "red wine"}, **options).text.vectors[-1]
+    return fit.add_items({"new": "red wine"}, **options).fitted.text.vectors[-1]
 
 
 def bert_by_hand(arrays, ids):
