@@ -11,7 +11,6 @@ from probrec.data.io.sources import ItemSource, TableSource
 from probrec.data.io.tables import Table
 from probrec.data.io.titles import read_titles
 from probrec.data.options import ReadOptions
-from probrec.data.titles import merged_titles  # noqa: F401
 from probrec.data.vocabulary import Vocabulary
 from probrec.errors import InputError
 
