@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from probrec.data.columns import Column, Maybe
 from probrec.data.interactions import Interactions
-from probrec.data.io.catalogue import SideTables
-from probrec.data.io.reading import Batch
-from probrec.data.io.side_files import SIDE_TABLE_OPTIONS, read_more
+from probrec.data.io.batches import Batch
+from probrec.data.io.later_tables import SIDE_TABLE_OPTIONS, read_more
+from probrec.data.io.side_tables import SideTables
 from probrec.errors import InputError
 from probrec.serving.fitted import Fitted
 from probrec.serving.training import Settings

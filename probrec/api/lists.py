@@ -12,7 +12,8 @@ import scipy.sparse as sp
 
 from probrec.api import frames
 from probrec.api.new_users import SOMEONE, History, fold_in, one_history, with_new_users, with_users
-from probrec.data.io.side_files import is_table, read_items
+from probrec.data.io.later_tables import read_items
+from probrec.data.io.sources import is_table
 from probrec.data.vocabulary import Id, Ids, as_index
 from probrec.errors import InputError, check_count, note_unused
 from probrec.serving.fitted import Fitted

@@ -8,7 +8,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from probrec.data.feedback import midpoint
-from probrec.data.io.reading import Batch
+from probrec.data.io.batches import Batch
 from probrec.data.log import Log
 from probrec.data.options import ReadOptions
 from probrec.data.vocabulary import Vocabulary

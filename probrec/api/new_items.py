@@ -7,7 +7,8 @@ import pandas as pd
 
 from probrec.api.code import Code
 from probrec.data.columns import Column, Columns, Maybe, Recalled
-from probrec.data.io.catalogue import item_table, key_of, read_titles
+from probrec.data.io.side_tables import item_table, key_of
+from probrec.data.io.titles import read_titles
 from probrec.data.notes import tally
 from probrec.errors import InputError
 from probrec.memory import refusing_out_of_memory

@@ -13,7 +13,7 @@ from probrec.api.later_rows import read_like_training
 from probrec.data.feedback import LARGEST_VALUE, capped
 from probrec.data.interactions import Interactions
 from probrec.data.io.reading import read
-from probrec.data.io.side_files import is_table
+from probrec.data.io.sources import is_table
 from probrec.data.vocabulary import Id, Ids, Vocabulary, as_index
 from probrec.errors import InputError
 from probrec.serving.abilities import NEW_USERS

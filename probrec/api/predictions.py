@@ -11,7 +11,8 @@ from probrec.api.later_rows import context_columns
 from probrec.data.columns import Column
 from probrec.data.context import rows_by_situation
 from probrec.data.interactions import Interactions
-from probrec.data.io.side_files import is_table, read_pairs
+from probrec.data.io.later_tables import read_pairs
+from probrec.data.io.sources import is_table
 from probrec.data.io.tables import Table
 from probrec.data.vocabulary import Vocabulary
 from probrec.errors import InputError, note_unused

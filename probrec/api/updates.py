@@ -13,8 +13,8 @@ from probrec.api.new_items import add_items
 from probrec.data.context import is_derived
 from probrec.data.feedback import capped, feedback_of_name, likings
 from probrec.data.interactions import Interactions
-from probrec.data.io.catalogue import SideTables
-from probrec.data.io.reading import Batch
+from probrec.data.io.batches import Batch
+from probrec.data.io.side_tables import SideTables
 from probrec.data.labels import merged_tables
 from probrec.data.notes import tally
 from probrec.data.titles import merged_titles

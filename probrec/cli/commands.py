@@ -17,8 +17,8 @@ from probrec.api.later_rows import context_columns
 from probrec.cli.demo import run_demo
 from probrec.data.columns import listed
 from probrec.data.interactions import Interactions
-from probrec.data.io import files
-from probrec.data.io.side_files import read_items
+from probrec.data.io import input_files
+from probrec.data.io.later_tables import read_items
 from probrec.data.io.writing import check_format, write, write_csv
 from probrec.errors import InputError, note_unused
 from probrec.files import check_destination, locked
@@ -335,7 +335,9 @@ def _encoder_file(arguments: Namespace) -> str | None:
 
 def _check_outputs(outputs: Iterable[str | Path], inputs: Iterable[Any]) -> None:
     """Before any work: each output can be written, and would replace no input and no other output."""
-    taken = {Path(x.path).resolve() for source in inputs if source for x in files.find(source) if x.is_table}
+    taken = {
+        Path(x.path).resolve() for source in inputs if source for x in input_files.find(source) if x.is_table
+    }
     for output in outputs:
         check_destination(output)
         if Path(output).resolve() in taken:

@@ -14,8 +14,8 @@ from probrec.data import feedback
 from probrec.data.columns import Column, Columns, listed
 from probrec.data.context import situations
 from probrec.data.feedback import FEEDBACK, LARGEST_VALUE, decide_feedback
-from probrec.data.io.catalogue import SideTables
 from probrec.data.io.joins import join_items, join_users
+from probrec.data.io.side_tables import SideTables
 from probrec.data.io.sources import ItemSource, TableSource
 from probrec.data.io.titles import bags_as_text
 from probrec.data.labels import Labels

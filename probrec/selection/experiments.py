@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from probrec.data.interactions import Interactions
-from probrec.data.io import public
+from probrec.data.io import public_sets
 from probrec.data.io.reading import read
 from probrec.errors import InputError, check_choice
 from probrec.files import FilePath
@@ -81,11 +81,11 @@ def _data_of(study: Settings, folder: Path) -> Interactions:
     """A public set, or files named from the experiment file's own folder."""
     source = study["data"]
     reading = study.get("read", {})
-    if source in public.SOURCES:
+    if source in public_sets.SOURCES:
         unusable = set(reading) - {"like_threshold"}
         if unusable:
             raise InputError(f"{source} is a public set, which takes no read.{unusable.pop()}.")
-        data = public.load(source)
+        data = public_sets.load(source)
         if reading:
             data = data.as_ratings(reading["like_threshold"])
     else:

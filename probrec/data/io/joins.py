@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from probrec.data.columns import Column, Columns, listed
-from probrec.data.io.catalogue import SideTables
+from probrec.data.io.side_tables import SideTables
 from probrec.data.io.sources import ItemSource, TableSource
 from probrec.data.labels import Labels
 from probrec.data.notes import tally

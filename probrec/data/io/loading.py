@@ -16,11 +16,11 @@ import pyarrow.json
 import pyarrow.parquet as pq
 
 from probrec.data.columns import Wanted
-from probrec.data.io import files, suffixes
+from probrec.data.io import input_files, suffixes
 from probrec.data.io.charsets import as_utf8
 from probrec.data.io.delimited import MAX_ROW_BYTES, read_delimited
-from probrec.data.io.files import InputFile
 from probrec.data.io.frames import read_frame
+from probrec.data.io.input_files import InputFile
 from probrec.data.io.parts import Part, join_parts
 from probrec.data.io.sources import Paths, TableSource, is_paths
 from probrec.data.io.summary_lines import are_totals
@@ -63,7 +63,7 @@ def load_table(
 
 
 def _load_files(paths: Paths, wanted: Wanted, encoding: str | None, is_log: bool, may_be_list: bool) -> Table:
-    found = files.find(paths)
+    found = input_files.find(paths)
     is_named_alone = len(found) == 1 and found[0].inner is None
     skips_own_output = is_log and not is_named_alone
 

@@ -7,9 +7,9 @@ import scipy.sparse as sp
 
 from probrec.data.columns import Column, Columns, listed
 from probrec.data.interactions import Interactions
-from probrec.data.io.batches import Batch, read_batch  # noqa: F401
-from probrec.data.io.catalogue import check_has_table
+from probrec.data.io.batches import read_batch
 from probrec.data.io.charsets import mention_encoding
+from probrec.data.io.side_tables import check_has_table
 from probrec.data.io.sources import ItemSource, LogSource, TableSource
 from probrec.data.options import ReadOptions
 from probrec.errors import InputError

@@ -12,7 +12,7 @@ from zipfile import BadZipFile, ZipFile
 import pyarrow as pa
 
 from probrec.data.io import suffixes
-from probrec.data.io.files import InputFile, has_table_name, natural_order
+from probrec.data.io.input_files import InputFile, has_table_name, natural_order
 from probrec.errors import InputError
 from probrec.memory import check_memory
 

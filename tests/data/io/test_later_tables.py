@@ -3,7 +3,7 @@
 import pytest
 
 import probrec as pr
-from probrec.data.io.side_files import read_items, read_more, read_pairs
+from probrec.data.io.later_tables import read_items, read_more, read_pairs
 from probrec.errors import UnusedWarning
 
 READING = pr.read(b"buyer,sku\na,x\n", user="buyer", item="sku").reading

@@ -14,7 +14,7 @@ from probrec.data.io.batches import Batch, read_batch
 from probrec.data.io.context_columns import context_roles, read_context
 from probrec.data.io.loading import load_table
 from probrec.data.io.reading import read
-from probrec.data.io.sources import LogSource, TableSource, is_table  # noqa: F401
+from probrec.data.io.sources import LogSource, TableSource
 from probrec.data.io.tables import Table
 from probrec.data.io.time_columns import table_times
 from probrec.data.options import ReadOptions
