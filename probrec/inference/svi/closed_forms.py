@@ -1,117 +1,124 @@
 """E[log p] of one site, for each pairing of prior and guide that has a closed form."""
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from enum import Enum, auto
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax.scipy.special import gammaln
-from numpyro.distributions.transforms import ExpTransform
 
 from probrec.distributions.likelihoods import ARGUMENTS, Factorization, FactorLikelihood
-from probrec.inference.svi.guide import QuickGamma
-from probrec.inference.updates.special import digamma, trigamma
-
-LOWEST_LOG = -30.0
-
-
-class Moments(NamedTuple):
-    """Of a positive site, or of the exp of a Normal one."""
-
-    mean: jax.Array
-    mean_log: jax.Array
-
-    @classmethod
-    def of(cls, q: dist.Distribution) -> "Moments":
-        if isinstance(q, dist.Normal | dist.LogNormal):
-            return cls(jnp.exp(jnp.minimum(q.loc + q.scale**2 / 2, -LOWEST_LOG)), q.loc)
-        if isinstance(q, dist.Dirichlet):
-            total = q.concentration.sum(-1, keepdims=True)
-            return cls(q.concentration / total, digamma(q.concentration) - digamma(total))
-        return cls(q.concentration / q.rate, digamma(q.concentration) - jnp.log(q.rate))
+from probrec.inference.svi.distributions import GAMMA_PRIORS
+from probrec.inference.svi.marginals import Moments
+from probrec.inference.updates.special import trigamma
+from probrec.sparse.counts import SparseCounts
 
 
-LINEAR_ARGUMENTS = {"factorization": ARGUMENTS, "gamma": ("rate",)}
+class ClosedForm(Enum):
+    """Each is named for the model's distribution."""
+
+    FACTORIZATION = auto()
+    GAMMA = auto()
+    LOG_NORMAL = auto()
+    HALF_NORMAL = auto()
+    NORMAL = auto()
+    DIRICHLET = auto()
 
 
-def kind_of(prior: dist.Distribution, q: dist.Distribution | None) -> str:
+# The arguments of which a closed form needs only the two means.
+LINEAR_ARGUMENTS: Mapping[ClosedForm | None, tuple[str, ...]] = {
+    ClosedForm.FACTORIZATION: ARGUMENTS,
+    ClosedForm.GAMMA: ("rate",),
+}
+
+# By the prior's exact class, for a site whose guide is a Gamma or a LogNormal.
+_OF_POSITIVE_SITE = {
+    **dict.fromkeys(GAMMA_PRIORS, ClosedForm.GAMMA),
+    dist.LogNormal: ClosedForm.LOG_NORMAL,
+    dist.HalfNormal: ClosedForm.HALF_NORMAL,
+}
+# For a site whose guide is of its prior's class.
+_OF_SAME_FAMILY = {dist.Normal: ClosedForm.NORMAL, dist.Dirichlet: ClosedForm.DIRICHLET}
+
+
+class Means(NamedTuple):
+    """Of one argument of a distribution. Both are the argument's draw if they are not known."""
+
+    geometric: jax.Array
+    arithmetic: jax.Array
+
+
+def find_closed_form(prior: dist.Distribution, q: dist.Distribution | None) -> ClosedForm | None:
+    """`q` is the site's independent marginal, if it has one."""
     if isinstance(prior, FactorLikelihood) and not isinstance(prior, Factorization):
-        return "factorization"
+        return ClosedForm.FACTORIZATION
     if isinstance(q, dist.Gamma | dist.LogNormal):
-        kinds = {
-            dist.Gamma: "gamma",
-            QuickGamma: "gamma",
-            dist.Exponential: "gamma",
-            dist.LogNormal: "lognormal",
-            dist.HalfNormal: "halfnormal",
-        }
-        return kinds.get(type(prior), "drawn")
-    return (
-        {dist.Dirichlet: "dirichlet", dist.Normal: "normal"}[type(q)] if type(prior) is type(q) else "drawn"
-    )
+        return _OF_POSITIVE_SITE.get(type(prior))
+    if type(prior) is type(q):
+        return _OF_SAME_FAMILY[type(q)]
+    return None
 
 
-def expected_log(
-    kind: str, message: dict[str, Any], argument: Callable[[str, bool], jax.Array], z: Any, q: Any
+def expected_log_likelihood(
+    likelihood: FactorLikelihood, counts: SparseCounts, means: Mapping[str, Means]
 ) -> jax.Array:
-    """E[log p] of one site, in its batch shape. `argument(name, geometric)` gives an argument's mean."""
-    prior, value = core(message["fn"]), message["value"]
-    if kind == "drawn":
-        return message["fn"].log_prob(value)
-    if kind == "factorization":
-        prior.check_counts(value)
-        return prior.bound(
-            value, *([argument(name, geometric) for name in ARGUMENTS] for geometric in (True, False))
-        )
-    if kind == "gamma":
-        shape = getattr(prior, "concentration", 1.0)
-        logs = shape * jnp.log(argument("rate", True)) - gammaln(shape)
-        logs += (shape - 1) * z.mean_log - argument("rate", False) * z.mean
-    elif kind == "lognormal":
-        squares = (z.mean_log - prior.loc) ** 2 + (
-            q.scale**2 if isinstance(q, dist.LogNormal) else trigamma(q.concentration)
-        )
-        logs = -squares / (2 * prior.scale**2) - z.mean_log - jnp.log(prior.scale * math.sqrt(2 * math.pi))
-    elif kind == "normal":
-        logs = prior.log_prob(q.loc) - q.variance / (2 * prior.variance)
-    elif kind == "halfnormal":
-        logs = -(z.mean**2 + q.variance) / (2 * prior.scale**2) - jnp.log(
-            prior.scale * math.sqrt(math.pi / 2)
-        )
-    else:
-        shape = prior.concentration
-        logs = (
-            (shape - 1) * z.mean_log
-            - gammaln(shape)
-            + gammaln(shape.sum(-1, keepdims=True)) / shape.shape[-1]
-        )
-    return sum_event(logs, message)
-
-
-def core(fn: dist.Distribution) -> dist.Distribution:
-    """The distribution inside any `expand` and `to_event`."""
-    while isinstance(fn, dist.Independent | dist.ExpandedDistribution):
-        fn = fn.base_dist
-    return fn
-
-
-def marginal_of(fn: dist.Distribution) -> dist.Distribution | None:
-    """A guide's site as a Gamma, Dirichlet, Normal or LogNormal of the site's whole shape, if it is one."""
-    q = core(fn)
-    family = next(
-        (f for f in (dist.Gamma, dist.Dirichlet, dist.Normal, dist.LogNormal) if isinstance(q, f)), None
+    """The likelihood's lower bound, by user."""
+    likelihood.check_counts(counts)
+    theta = means["user_factors"]
+    beta = means["item_factors"]
+    return likelihood.bound(
+        counts, geometric=(theta.geometric, beta.geometric), arithmetic=(theta.arithmetic, beta.arithmetic)
     )
-    if type(q) is dist.TransformedDistribution and len(q.transforms) == 1:  # as AutoNormal has it
-        (transform,), q = q.transforms, core(q.base_dist)
-        if type(getattr(transform, "base_transform", transform)) is ExpTransform and type(q) is dist.Normal:
-            family = dist.LogNormal
-    if family is None:
-        return None
-    arguments = {name: jnp.broadcast_to(getattr(q, name), fn.shape()) for name in family.arg_constraints}
-    return family(**arguments, validate_args=False)
 
 
-def sum_event(logs: jax.Array, message: dict[str, Any]) -> jax.Array:
-    return logs.sum(range(-message["fn"].event_dim, 0))
+def expected_log_prior(
+    form: ClosedForm, prior: dist.Distribution, q: dist.Distribution, z: Moments, means: Mapping[str, Means]
+) -> jax.Array:
+    """By entry of a latent site, whose guide `q` has the moments `z`."""
+    match form:
+        case ClosedForm.GAMMA:
+            return _gamma(prior, z, means["rate"])
+        case ClosedForm.LOG_NORMAL:
+            return _log_normal(prior, q, z)
+        case ClosedForm.HALF_NORMAL:
+            return _half_normal(prior, q, z)
+        case ClosedForm.NORMAL:
+            return _normal(prior, q)
+        case ClosedForm.DIRICHLET:
+            return _dirichlet(prior, z)
+    raise ValueError(f"{form} is not that of a prior")
+
+
+def _gamma(prior: dist.Gamma | dist.Exponential, z: Moments, rate: Means) -> jax.Array:
+    shape = 1.0 if isinstance(prior, dist.Exponential) else prior.concentration
+    log_constant = shape * jnp.log(rate.geometric) - gammaln(shape)
+    log_kernel = (shape - 1) * z.mean_log - rate.arithmetic * z.mean
+    return log_constant + log_kernel
+
+
+def _log_normal(prior: dist.LogNormal, q: dist.Gamma | dist.LogNormal, z: Moments) -> jax.Array:
+    variance_of_log = q.scale**2 if isinstance(q, dist.LogNormal) else trigamma(q.concentration)
+    squared_error = (z.mean_log - prior.loc) ** 2 + variance_of_log
+    log_normaliser = jnp.log(prior.scale * math.sqrt(2 * math.pi))
+    return -squared_error / (2 * prior.scale**2) - z.mean_log - log_normaliser
+
+
+def _half_normal(prior: dist.HalfNormal, q: dist.Gamma | dist.LogNormal, z: Moments) -> jax.Array:
+    mean_square = z.mean**2 + q.variance
+    log_normaliser = jnp.log(prior.scale * math.sqrt(math.pi / 2))
+    return -mean_square / (2 * prior.scale**2) - log_normaliser
+
+
+def _normal(prior: dist.Normal, q: dist.Normal) -> jax.Array:
+    return prior.log_prob(q.loc) - q.variance / (2 * prior.variance)
+
+
+def _dirichlet(prior: dist.Dirichlet, z: Moments) -> jax.Array:
+    """The simplex's one term is shared out among its entries."""
+    concentration = prior.concentration
+    by_entry = (concentration - 1) * z.mean_log - gammaln(concentration)
+    by_simplex = gammaln(concentration.sum(-1, keepdims=True))
+    return by_entry + by_simplex / concentration.shape[-1]

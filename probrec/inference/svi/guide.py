@@ -1,32 +1,41 @@
 """A mean-field guide in the families that suit these models."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from numpyro import handlers
 from numpyro.distributions import biject_to, constraints
 
+from probrec.distributions.traces import Message, Params, Trace, Values, is_latent, run_abstractly
 from probrec.errors import InputError
+from probrec.inference.svi.distributions import QuickDirichlet, QuickGamma
 
-_BOOST = 3
-_FAMILIES = {
+Family = Literal["gamma", "dirichlet", "normal", "transformed"]
+
+_FAMILY_OF_SUPPORT: dict[type, Family] = {
     type(constraints.positive): "gamma",
     type(constraints.nonnegative): "gamma",
     type(constraints.simplex): "dirichlet",
     type(constraints.real): "normal",
 }
+_INITIAL_CONCENTRATION = 3.0
+_INITIAL_SCALE = 0.1
 
 
 class Site(NamedTuple):
-    family: str  # "gamma", "dirichlet", "normal" or "transformed"
+    """A latent site of the model."""
+
+    family: Family  # of its guide
     shape: tuple[int, ...]
     event_dim: int
     plates: tuple[str, ...]
-    support: Any
+    support: constraints.Constraint
     is_point: bool
 
 
@@ -38,125 +47,141 @@ class AutoConjugate:
     (Dirichlet), SITE_auto_loc and SITE_auto_scale (Normal), or SITE_auto_mean (point).
     """
 
-    def __init__(self, model: Callable[..., Any]) -> None:
+    def __init__(self, model: Callable[..., object]) -> None:
         self.model = model
         self.sites: dict[str, Site] = {}
 
-    def __call__(self, *args: Any, **kwargs: Any) -> dict[str, jax.Array]:
+    def __call__(self, *args: object, **kwargs: object) -> Values:
         self.find_sites(*args, **kwargs)
         return {name: numpyro.sample(name, _marginal(name, site)) for name, site in self.sites.items()}
 
-    def find_sites(self, *args: Any, **kwargs: Any) -> None:
-        def look() -> None:
-            with handlers.block():
-                model = handlers.substitute(handlers.seed(self.model, 0), substitute_fn=_placeholder)
-                trace = handlers.trace(model).get_trace(*args, **kwargs)
-            for name, message in trace.items():
-                if message["type"] == "plate" and message["args"][1] not in (None, message["args"][0]):
-                    raise InputError(f"The plate {name!r} subsamples, which this guide does not support.")
-                if is_latent(message):
-                    fn, plates = message["fn"], tuple(frame.name for frame in message["cond_indep_stack"])
-                    support, is_point = _support(name, fn), message["infer"].get("point", False)
-                    self.sites[name] = Site(
-                        _FAMILIES.get(type(support), "transformed"),
-                        tuple(fn.shape()),
-                        fn.event_dim,
-                        plates,
-                        support,
-                        is_point,
-                    )
+    def find_sites(self, *args: object, **kwargs: object) -> None:
+        """Fill in `sites`, from the first arguments that the guide is given."""
+        if self.sites:
+            return
 
-        if not self.sites:
-            with numpyro.validation_enabled(False):
-                jax.eval_shape(look)
+        def latent_sites() -> dict[str, Site]:
+            model = handlers.substitute(handlers.seed(self.model, 0), substitute_fn=_placeholder)
+            with handlers.block(), numpyro.validation_enabled(False):
+                trace = handlers.trace(model).get_trace(*args, **kwargs)
+            _refuse_subsampling(trace)
+            return {name: _describe(message) for name, message in trace.items() if is_latent(message)}
+
+        self.sites = run_abstractly(latent_sites)
 
     def sample_posterior(
-        self, key: jax.Array, params: dict[str, Any], *, sample_shape: tuple[int, ...] = ()
-    ) -> dict[str, jax.Array]:
+        self, key: jax.Array, params: Params, *, sample_shape: tuple[int, ...] = ()
+    ) -> Values:
         with handlers.block(), handlers.substitute(data=params):
             marginals = {name: _marginal(name, site) for name, site in self.sites.items()}
-        keys = jax.random.split(key, len(marginals))
-        return {
-            name: q.sample(key, sample_shape) for (name, q), key in zip(marginals.items(), keys, strict=True)
-        }
+        keys = dict(zip(marginals, jax.random.split(key, len(marginals)), strict=True))
+        return {name: q.sample(keys[name], sample_shape) for name, q in marginals.items()}
 
 
-def parameter(site: str, name: str) -> str:
-    return f"{site}_auto_{name}"
+def parameter(site: str, role: str) -> str:
+    """The name of a parameter of a site's guide. Its role is "concentration", "mean", "loc" or "scale"."""
+    return f"{site}_auto_{role}"
 
 
-def is_latent(message: dict[str, Any]) -> bool:
-    return message["type"] == "sample" and not message["is_observed"]
+# Reading the model
 
 
-def _placeholder(message: dict[str, Any]) -> jax.Array | None:
+def _placeholder(message: Message) -> jax.Array | None:
     return jnp.ones(message["fn"].shape()) if is_latent(message) else None
 
 
-def _support(name: str, fn: dist.Distribution) -> Any:
-    support = fn.support
+def _refuse_subsampling(trace: Trace) -> None:
+    for name, message in trace.items():
+        if message["type"] == "plate":
+            size, subsample_size = message["args"]
+            if subsample_size not in (None, size):
+                raise InputError(f"The plate {name!r} subsamples, which this guide does not support.")
+
+
+def _describe(message: Message) -> Site:
+    prior = message["fn"]
+    support = prior.support
     while type(support) is constraints.independent:
         support = support.base_constraint
-    if support.is_discrete or any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(support)):
+    if support.is_discrete or not _has_fixed_bounds(support):
         raise InputError(
-            f"The site {name!r} has the support {support}. A latent site must be continuous, "
+            f"The site {message['name']!r} has the support {support}. A latent site must be continuous, "
             "with fixed bounds, and the counts must be observed with obs=data.counts."
         )
-    return support
+    return Site(
+        family=_FAMILY_OF_SUPPORT.get(type(support), "transformed"),
+        shape=tuple(prior.shape()),
+        event_dim=prior.event_dim,
+        plates=tuple(frame.name for frame in message["cond_indep_stack"]),
+        support=support,
+        is_point=bool(message["infer"].get("point")),
+    )
+
+
+def _has_fixed_bounds(support: constraints.Constraint) -> bool:
+    """In an abstract run, a bound that the model computes has no value."""
+    try:
+        jax.tree.map(np.asarray, support)
+    except jax.errors.TracerArrayConversionError:
+        return False
+    return True
+
+
+# One site's guide
 
 
 def _marginal(name: str, site: Site) -> dist.Distribution:
-    def jittered(key: jax.Array) -> jax.Array:  # equal factors would stay equal
-        return jax.random.uniform(key, site.shape, minval=0.5, maxval=1.5)
-
-    def free(key: jax.Array) -> jax.Array:
-        return jax.random.uniform(key, to_support.inverse_shape(site.shape), minval=-0.5, maxval=0.5)
-
-    def positive(role: str, start: Any) -> jax.Array:
-        return numpyro.param(parameter(name, role), start, constraint=constraints.positive)
-
-    to_support = biject_to(site.support)
-    if site.is_point and site.family == "dirichlet":  # breaking a stick in thousands would lose its end
-        weights = positive("mean", jittered)
-        return dist.Delta(weights / weights.sum(-1, keepdims=True), event_dim=site.event_dim)
     if site.is_point:
-        point = numpyro.param(
-            parameter(name, "mean"), lambda key: to_support(free(key)), constraint=site.support
-        )
-        return dist.Delta(point, event_dim=site.event_dim)
-    if site.family in ("normal", "transformed"):
-        loc = numpyro.param(parameter(name, "loc"), free)
-        normal = dist.Normal(loc, positive("scale", jnp.full(loc.shape, 0.1)))
-        if site.family == "transformed":
-            normal = dist.TransformedDistribution(normal, to_support)
-        return normal.to_event(site.event_dim - normal.event_dim)
+        return _point(name, site)
+    if site.family == "gamma":
+        return _gamma(name, site)
     if site.family == "dirichlet":
-        return _QuickDirichlet(positive("concentration", jittered)).to_event(site.event_dim - 1)
-    concentration = positive("concentration", jnp.full(site.shape, 3.0))
-    return QuickGamma(concentration, concentration / positive("mean", jittered)).to_event(site.event_dim)
+        return _dirichlet(name, site)
+    return _normal(name, site)
 
 
-def _log_gamma_draw(key: jax.Array, concentration: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-    """Differentiable, and with no rejection loop, which would cost many passes over the data.
-
-    Gamma(a) = Gamma(a + 1) U^(1/a) holds exactly. After three such steps Wilson and Hilferty's cube of a
-    Normal is within 0.003 of the distribution function.
-    """
-    normal_key, uniform_key = jax.random.split(key)
-    boosted = concentration + _BOOST
-    root = 1 - 1 / (9 * boosted) + jax.random.normal(normal_key, shape) / jnp.sqrt(9 * boosted)
-    drops = jax.random.exponential(uniform_key, (_BOOST, *shape))
-    shrinking = sum(drops[step] / (concentration + step) for step in range(_BOOST))
-    return jnp.log(boosted) + 3 * jnp.log(jnp.maximum(root, 1e-3)) - shrinking
+def _gamma(name: str, site: Site) -> dist.Distribution:
+    concentration = _positive_param(name, "concentration", jnp.full(site.shape, _INITIAL_CONCENTRATION))
+    mean = _positive_param(name, "mean", partial(_near_one, site))
+    return QuickGamma(concentration, concentration / mean).to_event(site.event_dim)
 
 
-class QuickGamma(dist.Gamma):
-    def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
-        logs = _log_gamma_draw(key, self.concentration, self.shape(sample_shape)) - jnp.log(self.rate)
-        return jnp.exp(jnp.maximum(logs, -40))
+def _dirichlet(name: str, site: Site) -> dist.Distribution:
+    concentration = _positive_param(name, "concentration", partial(_near_one, site))
+    return QuickDirichlet(concentration).to_event(site.event_dim - 1)
 
 
-class _QuickDirichlet(dist.Dirichlet):
-    def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
-        logs = jax.nn.log_softmax(_log_gamma_draw(key, self.concentration, self.shape(sample_shape)))
-        return jnp.exp(jnp.maximum(logs, -40))
+def _normal(name: str, site: Site) -> dist.Distribution:
+    loc = numpyro.param(parameter(name, "loc"), partial(_near_zero, site))
+    scale = _positive_param(name, "scale", jnp.full(loc.shape, _INITIAL_SCALE))
+    q = dist.Normal(loc, scale)
+    if site.family == "transformed":
+        q = dist.TransformedDistribution(q, biject_to(site.support))
+    return q.to_event(site.event_dim - q.event_dim)
+
+
+def _point(name: str, site: Site) -> dist.Distribution:
+    def inside_support(key: jax.Array) -> jax.Array:
+        return biject_to(site.support)(_near_zero(site, key))
+
+    if site.family == "dirichlet":  # NumPyro's stick-breaking would lose the end of a long simplex
+        weights = _positive_param(name, "mean", partial(_near_one, site))
+        point = weights / weights.sum(-1, keepdims=True)
+    else:
+        point = numpyro.param(parameter(name, "mean"), inside_support, constraint=site.support)
+    return dist.Delta(point, event_dim=site.event_dim)
+
+
+def _positive_param(site: str, role: str, start: jax.Array | Callable[[jax.Array], jax.Array]) -> jax.Array:
+    return numpyro.param(parameter(site, role), start, constraint=constraints.positive)
+
+
+def _near_one(site: Site, key: jax.Array) -> jax.Array:
+    """A start with noise, because equal factors would stay equal."""
+    return jax.random.uniform(key, site.shape, minval=0.5, maxval=1.5)
+
+
+def _near_zero(site: Site, key: jax.Array) -> jax.Array:
+    """A start in the site's unconstrained space."""
+    shape = biject_to(site.support).inverse_shape(site.shape)
+    return jax.random.uniform(key, shape, minval=-0.5, maxval=0.5)

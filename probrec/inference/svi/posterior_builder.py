@@ -1,120 +1,157 @@
 """From a guide and its parameters to a posterior of plain arrays."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+from jax.typing import ArrayLike
 
 from probrec.distributions.likelihoods import ARGUMENTS
+from probrec.distributions.traces import ModelFunction, Params, Trace, Values
 from probrec.inference.svi.analysis import ModelAnalysis
-from probrec.inference.svi.elbo import Objective, Values, guide_marginals
+from probrec.inference.svi.elbo import Objective, guide_marginals
+from probrec.inference.svi.marginals import Marginals
 from probrec.inference.weights import weights_as_posterior
-from probrec.serving.posterior import Dirichlet, Gamma, Normal, Point, Posterior, Samples
+from probrec.serving.posterior import Dirichlet, Gamma, Marginal, Normal, Point, Posterior, Samples
 from probrec.sparse.counts import ModelData
 
 _DRAWS = 64
-_FAMILIES = {"gamma": Gamma, "dirichlet": Dirichlet, "normal": Normal}
+_MIN_DRAW = 1e-15
+
+
+class RawMoments(NamedTuple):
+    """E[x] and E[x²], or one draw's estimate of them."""
+
+    mean: jax.Array
+    mean_square: jax.Array
+
+
+class Estimates(NamedTuple):
+    moments: dict[str, RawMoments]
+    samples: Values  # of the sites that no family suits
 
 
 class PosteriorBuilder:
     """A site's marginal is exact where the guide has it in closed form, and otherwise comes from draws."""
 
-    def __init__(self, analysis: ModelAnalysis, guide: Callable[..., Any]) -> None:
-        self.analysis, self.guide = analysis, guide
+    def __init__(self, analysis: ModelAnalysis, guide: ModelFunction) -> None:
+        self.analysis = analysis
+        self.guide = guide
         self._exact = jax.jit(self._exact_marginals)
-        self._drawn = jax.jit(self._drawn_moments, static_argnums=3)
+        self._estimate = jax.jit(self._estimates, static_argnames="names")
 
-    def posterior(self, params: Values, seed: Any) -> Posterior:
-        analysis, sites = self.analysis, self.analysis.guide.sites
-        posterior: Posterior = {
-            name: _FAMILIES[family](*fields)
-            for (name, family), fields in _one_chain(self._exact(params, analysis.data)).items()
-        }
-        for site in analysis.weights:
-            posterior |= weights_as_posterior(site, params[site])
+    def posterior(self, params: Params, seed: jax.Array) -> Posterior:
+        analysis = self.analysis
+        exact = self._exact(params, analysis.data)
+        posterior = {site: _as_marginal(q) for site, q in exact.items()}
+        for name in analysis.weight_shapes:
+            posterior |= weights_as_posterior(name, params[name])
 
-        parameters = [f"{analysis.likelihood}.{name}" for name in analysis.parameters]
-        wanted = dict.fromkeys([*sites, *analysis.structure.factor_sites, *parameters])
-        if missing := tuple(name for name in wanted if name not in posterior):
-            moments, samples = _one_chain(self._drawn(params, seed, analysis.data, missing))
-            posterior |= {name: Samples(np.moveaxis(x, 1, -1)) for name, x in samples.items()}
-            for name, (mean, square) in moments.items():
-                variance = np.maximum(square - mean**2, 0)
-                if name not in sites:
-                    posterior[name] = Point(mean) if name in parameters else Gamma.matching(mean, variance)
-                elif sites[name].family == "gamma":  # by its logs: few draws cannot tell a heavy tail's mean
-                    posterior[name] = Gamma.matching(np.exp(mean), np.exp(2 * mean) * variance)
-                else:
-                    posterior[name] = Point(mean) if sites[name].is_point else Normal(mean, np.sqrt(variance))
+        parameter_sites = map(analysis.argument_site, analysis.likelihood_parameters)
+        wanted = dict.fromkeys([*analysis.sites, *analysis.structure.factor_sites, *parameter_sites])
+        missing = tuple(name for name in wanted if name not in posterior)
+        if missing:
+            estimates = self._estimate(params, seed, analysis.data, names=missing)
+            for name, draws in estimates.samples.items():
+                posterior[name] = Samples(np.moveaxis(_as_chain(draws), 1, -1))
+            for name, moments in estimates.moments.items():
+                posterior[name] = self._matching(name, moments)
         return posterior
 
-    def _exact_marginals(self, params: Values, data: ModelData) -> dict[tuple[str, str], list[jax.Array]]:
-        found = {}
-        for name, q in guide_marginals(params, partial(self.guide, data)).items():
-            if isinstance(q, dist.Normal):
-                found[name, "normal"] = [q.loc, q.scale]
-            elif isinstance(q, dist.Dirichlet):
-                found[name, "dirichlet"] = [q.concentration]
-            else:
-                found[name, "gamma"] = [_as_gamma(q).concentration, _as_gamma(q).rate]
-        return found
+    def _exact_marginals(self, params: Params, data: ModelData) -> Marginals:
+        marginals = guide_marginals(params, partial(self.guide, data))
+        return {site: _without_log_normal(q) for site, q in marginals.items()}
 
-    def _drawn_moments(self, params: Values, seed: Any, data: ModelData, names: tuple[str, ...]) -> Any:
-        """E[x] and E[x²] of these, or their draws if no family suits them."""
-        analysis, sites = self.analysis, self.analysis.guide.sites
+    def _estimates(
+        self, params: Params, seed: jax.Array, data: ModelData, names: tuple[str, ...]
+    ) -> Estimates:
+        """The moments are averaged as the draws are made, so only one draw of them is held at a time."""
+        model = partial(self.analysis.model, data)
+        guide = partial(self.guide, data)
 
-        def one_draw(key: jax.Array) -> tuple[Values, Values]:
-            objective = Objective(key, params, partial(analysis.model, data), partial(self.guide, data))
-            moments, samples = {}, {}
-            for name in names:
-                if name not in sites:
-                    moments[name] = _of_argument(objective, analysis.likelihood, name.rpartition(".")[2])
-                elif sites[name].family == "gamma":
-                    logs = jnp.log(jnp.maximum(objective.draws[name], 1e-15))
-                    moments[name] = logs, logs**2
-                elif sites[name].family == "normal" or sites[name].is_point:
-                    moments[name] = objective.draws[name], objective.draws[name] ** 2
-                else:
-                    samples[name] = objective.draws[name]
-            return moments, samples
+        def one_draw(key: jax.Array) -> Estimates:
+            return self._estimates_from_draw(Objective(key, params, model, guide), names)
 
-        def add_draw(totals: Values, key: jax.Array) -> tuple[Values, Values]:
-            moments, samples = one_draw(key)
-            return jax.tree.map(lambda total, x: total + x / _DRAWS, totals, moments), samples
+        def add_draw(averages: dict[str, RawMoments], key: jax.Array) -> tuple[dict[str, RawMoments], Values]:
+            draw = one_draw(key)
+            averages = jax.tree.map(lambda average, new: average + new / _DRAWS, averages, draw.moments)
+            return averages, draw.samples
 
         keys = jax.random.split(jax.random.key(seed), _DRAWS)
-        return jax.lax.scan(
-            add_draw, jax.tree.map(jnp.zeros_like, jax.eval_shape(one_draw, keys[0])[0]), keys
-        )
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(one_draw, keys[0]).moments)
+        return Estimates(*jax.lax.scan(add_draw, zeros, keys))
+
+    def _estimates_from_draw(self, objective: Objective, names: tuple[str, ...]) -> Estimates:
+        moments = {}
+        samples = {}
+        for name in names:
+            site = self.analysis.sites.get(name)
+            if site is None:
+                observed_site, _, argument = name.rpartition(".")
+                moments[name] = _argument_moments(objective, observed_site, argument)
+            elif site.family == "gamma":  # by its logs, since few draws cannot tell a heavy tail's mean
+                log_draw = jnp.log(jnp.maximum(objective.draws[name], _MIN_DRAW))
+                moments[name] = RawMoments(log_draw, log_draw**2)
+            elif site.family == "normal" or site.is_point:
+                moments[name] = RawMoments(objective.draws[name], objective.draws[name] ** 2)
+            else:
+                samples[name] = objective.draws[name]
+        return Estimates(moments, samples)
+
+    def _matching(self, name: str, moments: RawMoments) -> Marginal:
+        mean = _as_chain(moments.mean)
+        variance = np.maximum(_as_chain(moments.mean_square) - mean**2, 0)
+        site = self.analysis.sites.get(name)
+        if site is None:  # an argument of the likelihood
+            is_factors = name in self.analysis.structure.factor_sites
+            return Gamma.matching(mean, variance) if is_factors else Point(mean)
+        if site.family == "gamma":  # the moments are those of its logs
+            return Gamma.matching(np.exp(mean), np.exp(2 * mean) * variance)
+        return Point(mean) if site.is_point else Normal(mean, np.sqrt(variance))
 
 
-def _of_argument(objective: Objective, site: str, name: str) -> tuple[jax.Array, jax.Array]:
-    """A likelihood's argument and its square, with the expectation taken over a product's factors."""
-    if name not in ARGUMENTS or not objective.terms[site].arguments[name].is_product:
-        drawn = getattr(objective.trace[site]["fn"], name)
-        return drawn, drawn**2
+def _argument_moments(objective: Objective, site: str, argument: str) -> RawMoments:
+    """The moments of a likelihood's argument, which are exact if it is a product of independent sites."""
+
+    def read(trace: Trace) -> jax.Array:
+        return getattr(trace[site]["fn"], argument)
+
+    is_product = argument in ARGUMENTS and objective.terms[site].arguments[argument].is_product
+    if not is_product:
+        draw = read(objective.trace)
+        return RawMoments(draw, draw**2)
     means = {name: moments.mean for name, moments in objective.moments.items()}
-    roots = {name: _root_mean_square(q) for name, q in objective.marginals.items()}
-    mean, root = (getattr(objective.run_at(values)[site]["fn"], name) for values in (means, roots))
-    return mean, root**2
-
-
-def _as_gamma(q: dist.Distribution) -> dist.Distribution:
-    """The Gamma to which a LogNormal is the best fit. Its own variance lies in a tail that nothing checks."""
-    if not isinstance(q, dist.LogNormal):
-        return q
-    return dist.Gamma(q.scale**-2, q.scale**-2 / q.mean, validate_args=False)
+    root_mean_squares = {name: _root_mean_square(q) for name, q in objective.marginals.items()}
+    mean = read(objective.run_at(means))
+    root_mean_square = read(objective.run_at(root_mean_squares))
+    return RawMoments(mean, root_mean_square**2)
 
 
 def _root_mean_square(q: dist.Distribution) -> jax.Array:
+    """Of a positive site, or of the exp of a Normal one."""
     if isinstance(q, dist.Normal):
         return jnp.exp(q.loc + q.variance)
-    return jnp.sqrt(q.mean**2 + _as_gamma(q).variance)
+    return jnp.sqrt(q.mean**2 + _without_log_normal(q).variance)
 
 
-def _one_chain(arrays: Any) -> Any:
-    return jax.tree.map(lambda x: np.asarray(x, np.float32)[None], arrays)
+def _without_log_normal(q: dist.Distribution) -> dist.Distribution:
+    """A LogNormal becomes the Gamma that it fits best. Its own variance lies in an unchecked tail."""
+    if not isinstance(q, dist.LogNormal):
+        return q
+    concentration = q.scale**-2
+    return dist.Gamma(concentration, concentration / q.mean, validate_args=False)
+
+
+def _as_marginal(q: dist.Gamma | dist.Dirichlet | dist.Normal) -> Marginal:
+    if isinstance(q, dist.Normal):
+        return Normal(_as_chain(q.loc), _as_chain(q.scale))
+    if isinstance(q, dist.Dirichlet):
+        return Dirichlet(_as_chain(q.concentration))
+    return Gamma(_as_chain(q.concentration), _as_chain(q.rate))
+
+
+def _as_chain(array: ArrayLike) -> np.ndarray:
+    return np.asarray(array, np.float32)[None]

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probrec.inference.svi.guide import QuickGamma
+from probrec.inference.svi.distributions import QuickGamma
 from probrec.models.gaussian.likelihoods import tile_entries
 from probrec.sparse.compiler import column_sums
 from probrec.sparse.counts import SparseCounts
