@@ -1,1 +1,1 @@
-"""Looking into a posterior: uncertainty of rates, predictive checks, and the export to ArviZ."""
+"""Looking into a posterior of counts: predictive checks, calibration, the report and the export to ArviZ."""

@@ -1,146 +1,100 @@
-"""The diagnostics of one fit of counts."""
+"""The diagnostics of one fit of counts. `Fit` has the same methods, and documents them."""
+
+from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
-import jax
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
 from probrec.data.interactions import Interactions, check_interactions
-from probrec.diagnostics import checks
-from probrec.diagnostics.predictive import Likelihood, fitted_likelihood, prior_draws
+from probrec.data.vocabulary import Vocabulary
+from probrec.diagnostics.calibration import Calibration, calibrate
+from probrec.diagnostics.checks import predictive_checks, replicas
+from probrec.diagnostics.factor_use import factor_use
+from probrec.diagnostics.predictive import (
+    Likelihood,
+    Simulator,
+    count_posterior,
+    fitted_likelihood,
+    is_binary,
+)
 from probrec.errors import InputError, check_count, check_positive, check_share
 from probrec.evaluation.held_out import HeldOut
 from probrec.models.base import Model
 from probrec.serving.fitted import Fitted
-from probrec.serving.results import CountPosterior
-from probrec.sparse.counts import ModelData
+from probrec.serving.posterior import Gamma, marginal
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    from probrec.diagnostics.calibration import Calibration
+_DEFAULT_EXPORTED_ROWS = 20
 
 Ids = Hashable | Iterable[Hashable]
-_EXPORTED = 20
-_MOST_PRIOR_NUMBERS = 4_000_000
 
 
 class Diagnosis:
+    """Without the model's code, there are no prior draws, and no counts from a custom likelihood."""
+
     def __init__(self, fitted: Fitted, model: Model | None) -> None:
-        if not isinstance(fitted.result, CountPosterior):
-            raise InputError(f"{fitted.training.model} has no posterior of counts, which this needs.")
         self.fitted = fitted
-        self.model = model
-        self.users = fitted.users
-        self.items = fitted.items
-        self.evidence = fitted.evidence
-        self.training = fitted.training
-        self.text = fitted.text
-        self.posterior = fitted.result.posterior
-        self.structure = fitted.result.structure
-        self._rates = fitted.result.rates
+        self.result = count_posterior(fitted)
+        self._simulator = Simulator(model, fitted, self.result) if callable(model) else None
 
-    def simulate(self, draws: int = 10, seed: int = 0) -> Iterator[sp.csr_array]:
-        """Copies of the training matrix, drawn from the posterior predictive."""
+    def simulate(self, draws: int, seed: int) -> Iterator[sp.csr_array]:
         check_count("draws", draws)
-        return checks.replicas(self._rates, self._known_likelihood, draws, seed)
+        return replicas(self.result.rates, self._likelihood(), draws, seed)
 
-    def check(self, draws: int = 10, seed: int = 0) -> pd.DataFrame:
-        """Sparsity, activity and popularity in the training data, beside their range in simulated copies."""
-        return checks.predictive_checks(self.evidence, self.simulate(draws, seed))
+    def check(self, draws: int, seed: int) -> pd.DataFrame:
+        return predictive_checks(self.fitted.evidence, self.simulate(draws, seed))
 
     def factor_use(self) -> pd.DataFrame:
-        """Each factor's share of the counts, its effective users and items, and whether it is dead."""
-        return checks.factor_use(self._rates, self.evidence)
+        theta = marginal(self.result.posterior, self.result.structure.user_factors, Gamma)
+        beta = marginal(self.result.posterior, self.result.structure.item_factors, Gamma)
+        return factor_use(theta, beta, self.fitted.evidence)
 
-    def calibration(self, test: Interactions, interval: float = 0.9, seed: int = 0) -> "Calibration":
-        """P(count > 0) and the intervals of users' totals, against held-out rows."""
-        from probrec.diagnostics.calibration import calibrate
-
+    def calibration(self, test: Interactions, interval: float, seed: int) -> Calibration:
         check_interactions(test)
         check_positive("interval", interval)
         check_share("interval", interval)
-        rows = self.fitted.as_trained(test).likings().capped(self.training.bulk)
-        values = HeldOut.align(rows, self.users, self.items, self.evidence).values
-        train = self.evidence
-        if self.structure.likelihood == "bernoulli":
-            train, values = train.sign(), values.sign()
-        return calibrate(self._rates, self._known_likelihood, train, values, interval, seed)
+        fitted = self.fitted
+        train_counts = fitted.evidence
+        test_rows = fitted.as_trained(test).likings().capped(fitted.training.bulk)
+        test_counts = HeldOut.align(test_rows, fitted.users, fitted.items, train_counts).values
+        if is_binary(self.result.structure):
+            train_counts = train_counts.sign()
+            test_counts = test_counts.sign()
+        return calibrate(self.result.rates, self._likelihood(), train_counts, test_counts, interval, seed)
 
     def to_arviz(
         self, users: Ids | None, items: Ids | None, draws: int, seed: int, prior: bool
-    ) -> "xr.DataTree":
-        """Draws for some users and items, as ArviZ takes them. By default, the 20 most active of each."""
-        from probrec.diagnostics import export
+    ) -> xr.DataTree:
+        from probrec.diagnostics.export import PosteriorSubset  # xarray is slow to import
 
         check_count("draws", draws)
-        rates = self._rates
-        rows, ids = {}, {}
-        for side, vocabulary, chosen, axis in (
-            ("user", self.users, users, 1),
-            ("item", self.items, items, 0),
-        ):
-            if chosen is None:
-                rows[side] = np.argsort(-self.evidence.sum(axis=axis), kind="stable")[:_EXPORTED]
-            else:
-                rows[side] = pd.unique(vocabulary.indices(chosen))
-            check_count(f"The number of {side}s", len(rows[side]))
-            ids[side] = vocabulary.ids[rows[side]]
-        layout = 1, draws
-        if self.training.method == "nuts":
-            chains = len(self.training.stopped_by)
-            layout = chains, rates.theta.shape[0] // chains
-        export.check_size(rates, len(rows["user"]), len(rows["item"]), layout[0] * layout[1])
-        subset = export.PosteriorSubset(rows, ids, self.evidence[rows["user"]][:, rows["item"]].toarray())
-        before = self._prior_draws(rows, draws, seed) if prior else None
-        return export.to_datatree(
-            self.posterior,
-            self.structure,
-            self._likelihood,
-            subset,
-            before,
-            [np.array(x) for x in self.training.objective],
-            layout,
-            seed,
-        )
+        fitted = self.fitted
+        rows = {
+            "user": _chosen_rows(users, fitted.users, fitted.evidence),
+            "item": _chosen_rows(items, fitted.items, fitted.evidence.T),
+        }
+        return PosteriorSubset(fitted, self.result, rows).to_datatree(self._simulator, draws, seed, prior)
 
-    def _prior_draws(
-        self, rows: dict[str, np.ndarray], draws: int, seed: int
-    ) -> dict[str, np.ndarray] | None:
-        if self.model is None:
-            return None
-        keys, fitted = jax.random.split(jax.random.key(seed), draws), (self.posterior, self.structure)
-        try:  # rows are alike under the prior, so a model of that size stands for the whole
-            subset = self._blank_data(len(rows["user"]), rows["item"])
-            return prior_draws(
-                self.model, subset, *fitted, {s: np.arange(len(x)) for s, x in rows.items()}, keys
-            )
-        except (TypeError, ValueError):  # the function holds arrays of the whole data's size
-            affordable = _MOST_PRIOR_NUMBERS // (sum(self.evidence.shape) * self._rates.theta.shape[-1])
-            return (
-                prior_draws(self.model, self._blank_data(), *fitted, rows, keys[:affordable])
-                if affordable
-                else None
-            )
-
-    def _blank_data(self, n_users: int | None = None, items: np.ndarray | None = None) -> ModelData:
-        """Unobserved data of the training data's density, for some of its users and items or for all."""
-        shape = n_users or len(self.users), len(self.items if items is None else items)
-        total = self.evidence.data.sum(dtype=float) * shape[0] * shape[1] / len(self.users) / len(self.items)
-        text = (self.text if items is None else self.text.rows(items)).on_device() if self.text else None
-        return ModelData(None, *shape, float(total), text=text)
-
-    @property
-    def _likelihood(self) -> Likelihood | None:
-        return fitted_likelihood(self.posterior, self.structure, self.model, self._blank_data)
-
-    @property
-    def _known_likelihood(self) -> Likelihood:
-        if (likelihood := self._likelihood) is None:
+    def _likelihood(self) -> Likelihood:
+        likelihood = fitted_likelihood(self.result, self._simulator)
+        if likelihood is None:
             raise InputError(
                 "Only the model knows its own likelihood. Give it again: pr.load(path, model=...)."
             )
         return likelihood
+
+
+def _chosen_rows(ids: Ids | None, vocabulary: Vocabulary, counts: sp.sparray) -> np.ndarray:
+    """The rows of these ids, once each. By default, those with the largest counts."""
+    if ids is None:
+        most_active_first = np.argsort(-counts.sum(axis=1), kind="stable")
+        return most_active_first[:_DEFAULT_EXPORTED_ROWS]
+    rows = pd.unique(vocabulary.indices(ids))
+    check_count(f"The number of {vocabulary.role}s", len(rows))
+    return rows

@@ -21,16 +21,17 @@ tr > :first-child { text-align: left }
 .cards div { background: #f4f6f9; border-radius: 6px; padding: .6rem .8rem; overflow-wrap: anywhere }
 ol { margin: .3rem 0 0; padding-left: 1.4rem; font-size: .9em }
 """
-_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_SECURITY_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
 def document(title: str, parts: Iterable[str]) -> str:
-    return (
-        f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{escape(title)}</title>'
-        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
+    head = (
+        f'<meta charset="utf-8"><title>{escape(title)}</title>'
+        f'<meta http-equiv="Content-Security-Policy" content="{_SECURITY_POLICY}">'
         f'<meta name="viewport" content="width=device-width"><style>{_STYLE}</style>'
-        f"<h1>{escape(title)}</h1>" + "\n".join(parts) + "</html>\n"
     )
+    body = "\n".join(parts)
+    return f'<!doctype html><html lang="en">{head}<h1>{escape(title)}</h1>{body}</html>\n'
 
 
 def paragraph(text: str) -> str:
@@ -42,10 +43,7 @@ def section(heading: str, lead: str) -> str:
 
 
 def table(frame: pd.DataFrame) -> str:
-    def number(x: float) -> str:
-        return f"{x:,.0f}" if abs(x) >= 100 else f"{x:.3g}"
-
-    html = frame.to_html(index=False, border=0, float_format=number, justify="unset")
+    html = frame.to_html(index=False, border=0, float_format=_number, justify="unset")
     return f'<div class="table">{html}</div>'
 
 
@@ -57,9 +55,15 @@ def image(figure: Figure, description: str) -> str:
 
 
 def cards(lists: Mapping[str, Iterable[str]]) -> str:
-    def card(heading: str, lines: Iterable[str]) -> str:
-        return (
-            f"<div><h3>{escape(heading)}</h3><ol>{''.join(f'<li>{escape(x)}</li>' for x in lines)}</ol></div>"
-        )
+    """A numbered list under each heading."""
+    html = "".join(_card(heading, lines) for heading, lines in lists.items())
+    return f'<div class="cards">{html}</div>'
 
-    return f'<div class="cards">{"".join(card(*entry) for entry in lists.items())}</div>'
+
+def _card(heading: str, lines: Iterable[str]) -> str:
+    entries = "".join(f"<li>{escape(line)}</li>" for line in lines)
+    return f"<div><h3>{escape(heading)}</h3><ol>{entries}</ol></div>"
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"

@@ -1,93 +1,124 @@
 """The figures of the report and of a comparison."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from probrec.diagnostics.calibration import Calibration
 
-_BLUE, _GREY = "#1f6fb2", "#9aa5b1"
+_BLUE = "#1f6fb2"
+_GREY = "#9aa5b1"
+_PANEL_WIDTH = 4.6
+_PANEL_HEIGHT = 3.2
 
 
-def panels(*labels: tuple[str, str]) -> Figure:
-    """Side by side, each with its (x, y) labels."""
-    figure = Figure(figsize=(4.6 * len(labels), 3.2), layout="constrained")
-    for axes, (x, y) in zip(figure.subplots(1, len(labels), squeeze=False)[0], labels, strict=True):
-        axes.set(xlabel=x, ylabel=y)
-        axes.spines[["top", "right"]].set_visible(False)
-    return figure
+def progress(objective: Sequence[Sequence[float]], factor_use: pd.DataFrame) -> Figure:
+    """Each chain's ELBO by step, if the engine has one, and its factors' shares."""
+    figure = _panels(2 if objective else 1)
+    if objective:
+        elbo_axes = figure.axes[0]
+        elbo_axes.set(xlabel="step", ylabel="ELBO")
+        for trace in objective:
+            elbo_axes.plot(np.arange(len(trace)) + 1, trace, color=_BLUE, alpha=0.7)
 
+    share_axes = figure.axes[-1]
+    share_axes.set(xlabel="factors, by size", ylabel="share of the counts")
+    for _, shares in factor_use.groupby("chain")["share"]:
+        largest_first = np.sort(shares)[::-1]
+        share_axes.plot(np.arange(len(shares)) + 1, largest_first, ".-", color=_BLUE, alpha=0.5)
+    share_axes.set_ylim(bottom=0)
 
-def progress(elbo: Sequence[np.ndarray], use: pd.DataFrame) -> Figure:
-    figure = panels(*[("step", "ELBO")] * bool(elbo), ("factors, by size", "share of the counts"))
-    for trace in elbo:
-        figure.axes[0].plot(np.arange(len(trace)) + 1, trace, color=_BLUE, alpha=0.7)
-    for _, shares in use.groupby("chain")["share"]:
-        figure.axes[-1].plot(np.arange(len(shares)) + 1, np.sort(shares)[::-1], ".-", color=_BLUE, alpha=0.5)
-    figure.axes[-1].set_ylim(bottom=0)
     for axes in figure.axes:
         axes.locator_params("x", integer=True)
     return figure
 
 
 def activity(observed: sp.csr_array, copies: Sequence[sp.csr_array]) -> Figure:
-    figure = panels(
-        ("items a user", "share of users with as many"), ("users an item", "share of items with as many")
-    )
-    for axes, axis in zip(figure.axes, (1, 0), strict=True):
-        for number, matrix in enumerate([*copies, observed]):
-            sizes, counts = np.unique((matrix > 0).sum(axis=axis), return_counts=True)
-            at_least = counts[::-1].cumsum()[::-1] / counts.sum()
-            label = "observed" if matrix is observed else None if number else "simulated"
-            axes.loglog(
-                sizes[sizes > 0],
-                at_least[sizes > 0],
-                color=_BLUE if matrix is observed else _GREY,
-                label=label,
-            )
-    figure.axes[0].legend(frameon=False)
+    """The tails of the users' activity and of the items' popularity."""
+    figure = _panels(2)
+    user_axes, item_axes = figure.axes
+    user_axes.set(xlabel="items a user", ylabel="share of users with as many")
+    item_axes.set(xlabel="users an item", ylabel="share of items with as many")
+
+    def draw(counts: sp.csr_array, color: str, label: str | None) -> None:
+        used = counts > 0
+        _survival_curve(user_axes, used.sum(axis=1), color, label)
+        _survival_curve(item_axes, used.sum(axis=0), color, label)
+
+    for number, copy in enumerate(copies):
+        draw(copy, _GREY, "simulated" if number == 0 else None)
+    draw(observed, _BLUE, "observed")
+    user_axes.legend(frameon=False)
+    return figure
+
+
+def calibration(found: Calibration, interval: float) -> Figure:
+    figure = _panels(2)
+    probability_axes, total_axes = figure.axes
+
+    probability_axes.set(xlabel="predicted P(count > 0)", ylabel="observed share")
+    shown = found.probabilities.query("observed > 0 and activity != 'all'")
+    for name, bands in shown.groupby("activity", sort=False):
+        probability_axes.loglog(bands["predicted"], bands["observed"], "o-", label=f"{name} activity")
+    probability_axes.axline((0.01, 0.01), (0.1, 0.1), color=_GREY, linestyle="--", label="ideal")
+    probability_axes.legend(frameon=False)
+
+    total_axes.set(xlabel="user activity", ylabel="totals inside their interval")
+    total_axes.bar(found.totals.index, found.totals["covered_exactly"], color=_BLUE, width=0.5)
+    total_axes.axhline(interval, color=_GREY, linestyle="--")
+    total_axes.set_ylim(0, 1)
     return figure
 
 
 def comparison(scores: pd.DataFrame) -> Figure:
     """Curves over the lists' length where it varies, and otherwise bars with the intervals of the gains."""
-    metrics = dict(iter(scores.groupby(["items", "metric"], sort=False)))
+    by_metric = scores.groupby(["items", "metric"], sort=False)
     seconds = scores.groupby("model", sort=False)["seconds"].first()
-    figure = panels(*[("", "")] * len(metrics), ("seconds a fit", ""))
+    models = seconds.index
+    figure = _panels(by_metric.ngroups + 1)
+    *metric_axes, seconds_axes = figure.axes
 
-    def bars(axes: Any, values: pd.Series, reach: pd.Series | None = None) -> None:
-        places, is_first = np.arange(len(values)), not any(other.patches for other in figure.axes)
-        axes.barh(places, values, xerr=reach, color=[f"C{n}" for n in places])
-        axes.set_yticks(places, seconds.index if is_first else [], parse_math=False)
-        axes.invert_yaxis()
-
-    for axes, ((items, metric), rows) in zip(figure.axes, metrics.items(), strict=False):
-        if len(rows) > len(seconds):
-            axes.plot(rows.pivot(index="k", columns="model", values="mean")[seconds.index], ".-")
+    bar_labels = list(models)  # only the first panel of bars has them
+    for axes, ((items, metric), rows) in zip(metric_axes, by_metric, strict=True):
+        has_several_lengths = len(rows) > len(models)
+        if has_several_lengths:
+            curves = rows.pivot(index="k", columns="model", values="mean")
+            axes.plot(curves[models], ".-")
             axes.set(xlabel="k", ylabel=f"{metric}, {items} items")
         else:
-            bars(axes, rows["mean"], rows["upper"] - rows["gain"])
-            axes.set(xlabel=f"{metric}@{rows['k'].iloc[0]}".removesuffix("@0") + f", {items} items")
-    bars(figure.axes[-1], seconds)
+            length = rows["k"].iloc[0]
+            name = f"{metric}@{length}" if length else metric
+            _bars(axes, rows["mean"], bar_labels, errors=rows["upper"] - rows["gain"])
+            axes.set(xlabel=f"{name}, {items} items")
+            bar_labels = []
+    _bars(seconds_axes, seconds, bar_labels)
+    seconds_axes.set(xlabel="seconds a fit")
     return figure
 
 
-def calibration(found: Calibration, interval: float) -> Figure:
-    figure = panels(
-        ("predicted P(count > 0)", "observed share"), ("user activity", "totals inside their interval")
-    )
-    chances, totals = figure.axes
-    for name, bands in found.probabilities.query("observed > 0 and activity != 'all'").groupby(
-        "activity", sort=False
-    ):
-        chances.loglog(bands["predicted"], bands["observed"], "o-", label=f"{name} activity")
-    chances.axline((0.01, 0.01), (0.1, 0.1), color=_GREY, linestyle="--", label="ideal")
-    chances.legend(frameon=False)
-    totals.bar(found.totals.index, found.totals["covered_exactly"], color=_BLUE, width=0.5)
-    totals.axhline(interval, color=_GREY, linestyle="--")
-    totals.set_ylim(0, 1)
+def _panels(count: int) -> Figure:
+    """A figure with so many axes side by side."""
+    figure = Figure(figsize=(_PANEL_WIDTH * count, _PANEL_HEIGHT), layout="constrained")
+    figure.subplots(1, count)
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
     return figure
+
+
+def _survival_curve(axes: Axes, sizes: np.ndarray, color: str, label: str | None) -> None:
+    distinct_sizes, frequencies = np.unique(sizes, return_counts=True)
+    share_at_least = frequencies[::-1].cumsum()[::-1] / frequencies.sum()
+    is_positive = distinct_sizes > 0
+    axes.loglog(distinct_sizes[is_positive], share_at_least[is_positive], color=color, label=label)
+
+
+def _bars(axes: Axes, values: pd.Series, labels: list[str], errors: pd.Series | None = None) -> None:
+    """A model's bar has the colour of its curve."""
+    places = np.arange(len(values))
+    axes.barh(places, values, xerr=errors, color=[f"C{place}" for place in places])
+    axes.set_yticks(places, labels, parse_math=False)
+    axes.invert_yaxis()

@@ -1,92 +1,105 @@
 """Counts under a fit: its likelihood at the fitted parameters, and its model run afresh."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
 
-from probrec.distributions.likelihoods import ARGUMENTS, LIKELIHOODS, Factorization, FactorLikelihood
-from probrec.inference.svi.guide import is_latent
+from probrec.distributions.likelihoods import (
+    ARGUMENTS,
+    LIKELIHOODS,
+    BernoulliPoissonFactorization,
+    Factorization,
+    FactorLikelihood,
+)
+from probrec.distributions.traces import Message, ModelFunction, Trace, is_latent
+from probrec.errors import InputError
 from probrec.inference.weights import weights_from
-from probrec.serving.posterior import Posterior, Structure
+from probrec.serving.fitted import Fitted
+from probrec.serving.posterior import Structure
+from probrec.serving.results import CountPosterior
 from probrec.sparse.counts import ModelData
 
-# (user factors, item factors) → the distribution of the counts
-Likelihood = Callable[[Any, Any], FactorLikelihood]
-Declaration = Callable[[ModelData], Any]
+Array = jax.Array | np.ndarray
+Likelihood = Callable[[Array, Array], FactorLikelihood]  # from the users' and the items' factors
 
-_RATE_RANGE = 1e-30, 1e9
-
-
-def fitted_likelihood(
-    posterior: Posterior, structure: Structure, model: Declaration | None, data: Callable[[], ModelData]
-) -> Likelihood | None:
-    """Its other parameters stay at their posterior means. A custom family is known only to its model."""
-    if likelihood := LIKELIHOODS.get(structure.likelihood):
-        names = [name for name in likelihood.arg_constraints if name not in ARGUMENTS]
-        return partial(likelihood, **{n: posterior[f"{structure.observed}.{n}"].mean.mean() for n in names})
-    if model is None:
-        return None
-
-    def mean(message: dict[str, Any]) -> Any:
-        return posterior[message["name"]].mean.mean(0) if is_latent(message) else None
-
-    trace = _run(model, data(), posterior, structure, jax.random.key(0), mean)
-    return partial(Factorization, family=trace[structure.observed]["fn"].family)
+_MIN_RATE = 1e-30
+_MAX_RATE = 1e9
 
 
-def prior_draws(
-    model: Declaration,
-    data: ModelData,
-    posterior: Posterior,
-    structure: Structure,
-    rows: dict[str, np.ndarray],
-    keys: jax.Array,
-) -> dict[str, np.ndarray]:
-    """These rows of every site, with "pair_rate" and "counts". Weights and topics stay as fitted."""
+@dataclass(frozen=True)
+class Simulator:
+    """A model's own code, which runs with the weights of its fit."""
 
-    def is_drawn(message: dict[str, Any]) -> bool:
-        return is_latent(message) and (
-            message["name"] in structure.sides or not message["infer"].get("point")
+    model: ModelFunction
+    fitted: Fitted
+    result: CountPosterior
+
+    def blank_data(self, n_users: int | None = None, items: np.ndarray | None = None) -> ModelData:
+        """Unobserved data of the training data's density, for some of its users and items or for all."""
+        evidence = self.fitted.evidence
+        all_users, all_items = evidence.shape
+        n_users = n_users or all_users
+        n_items = all_items if items is None else len(items)
+        total = evidence.data.sum(dtype=float) * n_users * n_items / all_users / all_items
+
+        text = self.fitted.text
+        if text is not None and items is not None:
+            text = text.rows(items)
+        return ModelData(
+            None, n_users, n_items, float(total), text=None if text is None else text.on_device()
         )
 
-    def shared_point(message: dict[str, Any]) -> Any:
-        return posterior[message["name"]].mean[0] if is_latent(message) and not is_drawn(message) else None
+    def trace(
+        self, key: jax.Array, data: ModelData, fixed_value: Callable[[Message], np.ndarray | None]
+    ) -> Trace:
+        """One run, in which a latent site is drawn from its prior unless `fixed_value` gives it a value."""
 
-    def draw(key: jax.Array) -> dict[str, jax.Array]:
-        model_key, counts_key = jax.random.split(key)
-        trace = _run(model, data, posterior, structure, model_key, shared_point)
-        likelihood = trace.pop(structure.observed)["fn"]
-        values = {name: message["value"] for name, message in trace.items() if is_drawn(message)}
-        values |= {s: getattr(likelihood, a) for s, a in zip(structure.factor_sites, ARGUMENTS, strict=True)}
-        values |= {
-            name: x[rows[structure.sides[name]]] for name, x in values.items() if name in structure.sides
-        }
-        rate = pair_rates(*(values[site] for site in structure.factor_sites))
-        return values | {"pair_rate": rate, "counts": likelihood.pair(rate).sample(counts_key)}
+        def value(message: Message) -> object:
+            if message["type"] == "param" and message["args"][0] is not None:
+                return weights_from(self.result.posterior, message["name"], template=message["args"][0])
+            if message["name"] == self.result.structure.observed:
+                return 0  # so that the whole matrix is not drawn
+            return fixed_value(message) if is_latent(message) else None
 
-    return jax.device_get(jax.jit(lambda keys: jax.lax.map(draw, keys))(keys))
+        model = handlers.substitute(handlers.seed(self.model, key), substitute_fn=value)
+        return handlers.trace(model).get_trace(data)
 
 
-def pair_rates(theta: Any, beta: Any) -> jax.Array:
-    return jnp.clip(jnp.matmul(theta, beta.swapaxes(-1, -2), precision="highest"), *_RATE_RANGE)
+def count_posterior(fitted: Fitted) -> CountPosterior:
+    if not isinstance(fitted.result, CountPosterior):
+        raise InputError(f"{fitted.training.model} has no posterior of counts, which this needs.")
+    return fitted.result
 
 
-def _run(
-    model: Declaration,
-    data: ModelData,
-    posterior: Posterior,
-    structure: Structure,
-    key: jax.Array,
-    fixed: Callable[[dict[str, Any]], Any],
-) -> dict[str, Any]:
-    def value(message: dict[str, Any]) -> Any:
-        if message["type"] == "param" and message["args"][0] is not None:
-            return weights_from(posterior, message["name"], message["args"][0])
-        return 0 if message["name"] == structure.observed else fixed(message)  # the whole matrix is not drawn
+def fitted_likelihood(result: CountPosterior, simulator: Simulator | None) -> Likelihood | None:
+    """The likelihood, with its other parameters at their means. A custom one is known only to its model."""
+    observed = result.structure.observed
+    built_in = LIKELIHOODS.get(result.structure.likelihood)
+    if built_in is not None:
+        names = [name for name in built_in.arg_constraints if name not in ARGUMENTS]
+        means = {name: result.posterior[f"{observed}.{name}"].mean.mean() for name in names}
+        return partial(built_in, **means)
+    if simulator is None:
+        return None
 
-    return handlers.trace(handlers.substitute(handlers.seed(model, key), substitute_fn=value)).get_trace(data)
+    def posterior_mean(message: Message) -> np.ndarray:
+        return result.posterior[message["name"]].mean.mean(0)
+
+    trace = simulator.trace(jax.random.key(0), simulator.blank_data(), posterior_mean)
+    return partial(Factorization, family=trace[observed]["fn"].family)
+
+
+def is_binary(structure: Structure) -> bool:
+    """Whether the likelihood takes any count as 1."""
+    return structure.likelihood == BernoulliPoissonFactorization.kind
+
+
+def pair_rates(theta: Array, beta: Array) -> jax.Array:
+    """Users × items, after any leading axes, within the range that a count can be drawn from."""
+    rates = jnp.matmul(theta, beta.swapaxes(-1, -2), precision="highest")
+    return jnp.clip(rates, _MIN_RATE, _MAX_RATE)
