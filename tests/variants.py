@@ -10,6 +10,7 @@ import probrec as pr
 
 
 def conjugate(data, k=20):
+    """Gamma factors, and a LogNormal rate for each item."""
     with numpyro.plate("item", data.n_items):
         rate = numpyro.sample("item_rate", dist.LogNormal(0.0, 1.0))
         beta = numpyro.sample("item_factors", dist.Gamma(jnp.full(k, 0.3), rate[:, None]).to_event(1))
@@ -19,6 +20,8 @@ def conjugate(data, k=20):
 
 
 def two_sites(user_prior, item_prior, link=lambda x: x):
+    """A model whose factors are `link` of draws from these priors. Its names mean nothing to probrec."""
+
     def model(data, k=20):
         def row(prior):
             return prior.expand([*prior.batch_shape[:-1], k]).to_event(1)
@@ -38,6 +41,7 @@ log_linked = two_sites(dist.Normal(-3.0, 2.0), dist.Normal(-3.0, 2.0), jnp.exp)
 
 
 def mixture(data, k=20):
+    """A user's factors are their activity times their shares of the tastes."""
     with numpyro.plate("item", data.n_items):
         beta = numpyro.sample("beta", dist.Gamma(0.1, 1.0).expand([k]).to_event(1))
     with numpyro.plate("user", data.n_users):
@@ -47,6 +51,7 @@ def mixture(data, k=20):
 
 
 def neural(data, k=20):
+    """The rates of an item's factors come from its features, through a network."""
     from flax import nnx
     from numpyro.contrib.module import nnx_module
 

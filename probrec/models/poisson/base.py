@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 from probrec.data.interactions import Interactions
 from probrec.errors import InputError, check_choice
@@ -16,7 +16,7 @@ from probrec.models.engines import iterate, usable_engines
 from probrec.models.factors import Data, check_room
 from probrec.models.poisson.hpf_engine import default_start
 from probrec.serving.posterior import Posterior, Structure
-from probrec.serving.results import CountFactors, CountPosterior, WordSite, mean_scorer
+from probrec.serving.results import CountFactors, CountPosterior, Result, WordSite, mean_scorer
 
 _MAX_DEFAULT_CHAINS = 8
 _DEFAULT_WORK = 8_000_000  # of a sweep of all the chains, in non-zeros
@@ -33,7 +33,7 @@ Method: TypeAlias = Callable[["CountModel", Interactions, FitOptions], Trained]
 class CountModel(Model):
     """A NumPyro function that observes `data.counts` with a factorization. SVI and NUTS fit any such."""
 
-    result_kind = CountFactors
+    result_kind: ClassVar[type[Result]] = CountFactors
 
     def __call__(self, data: Data) -> None:
         raise NotImplementedError

@@ -1,7 +1,8 @@
 """Hierarchical Poisson factorization (Gopalan, Hofman and Blei 2015)."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar, Self
 
 import jax
@@ -10,7 +11,13 @@ import numpyro
 import numpyro.distributions as dist
 
 from probrec.data.interactions import Interactions
-from probrec.distributions.likelihoods import LIKELIHOODS
+from probrec.distributions.likelihoods import (
+    LIKELIHOODS,
+    BernoulliPoissonFactorization,
+    FactorLikelihood,
+    NegativeBinomialFactorization,
+    PoissonFactorization,
+)
 from probrec.errors import check_choice, check_flag, check_positive
 from probrec.inference.updates.gamma_prior import GammaPrior
 from probrec.models.base import EngineSpec
@@ -62,20 +69,22 @@ class HPF(CountModel):
     def declare(self, data: Data, item_shape: jax.Array | float) -> None:
         """The declaration of a resolved model. `item_shape` is one number, or items × factors."""
         factors, user_prior, item_prior = self.resolved_settings()
-        likelihood_options = self._likelihood_options(data)
+        likelihood = self._likelihood(data)
         with numpyro.plate("item", data.n_items):
             item_rate = _sample_rate("item_rate", item_prior)
             beta = _sample_factors("item_factors", item_shape * jnp.ones(factors), item_rate)
         with numpyro.plate("user", data.n_users):
             user_rate = _sample_rate("user_rate", user_prior)
             theta = _sample_factors("user_factors", user_prior.shape * jnp.ones(factors), user_rate)
-            likelihood = LIKELIHOODS[self.likelihood](theta, beta, **likelihood_options)
-            numpyro.sample("counts", likelihood, obs=data.counts)
+            numpyro.sample("counts", likelihood(theta, beta), obs=data.counts)
 
-    def _likelihood_options(self, data: Data) -> dict[str, jax.Array | int]:
+    def _likelihood(self, data: Data) -> Callable[[jax.Array, jax.Array], FactorLikelihood]:
+        """As a function of the users' and the items' factors."""
         if self.likelihood == "negative-binomial":
-            return {"concentration": numpyro.sample("concentration", dist.LogNormal(0.0, 2.0))}
-        return {"capacity": int(4 * data.total) + 4096}  # the most events that a simulation can hold
+            concentration = numpyro.sample("concentration", dist.LogNormal(0.0, 2.0))
+            return partial(NegativeBinomialFactorization, concentration=concentration)
+        family = BernoulliPoissonFactorization if self.likelihood == "bernoulli" else PoissonFactorization
+        return partial(family, capacity=int(4 * data.total) + 4096)  # the most events that a draw can hold
 
     @property
     def latent_sites(self) -> tuple[str, ...]:

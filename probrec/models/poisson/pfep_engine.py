@@ -12,6 +12,7 @@ import numpy as np
 from probrec.data.interactions import Interactions
 from probrec.inference.engine import CountEngine, repeat
 from probrec.inference.start import neighbourhood_counts
+from probrec.inference.svi.elbo import Values
 from probrec.inference.svi.guide import parameter
 from probrec.inference.updates.gamma import Prior
 from probrec.inference.updates.poisson import TINY, Array
@@ -22,7 +23,7 @@ from probrec.models.poisson.hpf_engine import HPFAscent
 from probrec.models.poisson.normal_items import NormalPrior
 from probrec.models.poisson.regression import NetworkState, Regression, regress
 from probrec.models.poisson.results import WEIGHTS_SITE
-from probrec.models.poisson.text_layer import Apply, Network, run_network, sum_of_squares
+from probrec.models.poisson.text_layer import Apply, Network, Weights, run_network, sum_of_squares
 from probrec.serving.posterior import Posterior, Structure
 from probrec.sparse.compiler import jit
 from probrec.sparse.counts import SparseCounts, TextData
@@ -147,9 +148,12 @@ class GammaAscent(_Alternation[GammaState]):
         flat_prior = self._hpf.item_prior
         return _update_gamma(state, steps, self._apply, self._regression, self._shape_prior, flat_prior)
 
-    def refit(self, params: dict[str, jax.Array]) -> dict[str, jax.Array]:
+    def refit(self, params: Values) -> Values:
         """The same update for SVI's parameters. Weights that maximise the ELBO rank new items far worse."""
-        return _refit(params, self._settings.steps, self._apply, self._regression, self._shape_prior)
+        shape = params[parameter("item_factors", "concentration")]
+        steps = self._settings.steps
+        weights = _refit(params[WEIGHTS_SITE], shape, steps, self._apply, self._regression, self._shape_prior)
+        return params | {WEIGHTS_SITE: weights}
 
     def _first_state(self, rng: np.random.Generator, network: NetworkState) -> GammaState:
         flat_prior = self._hpf.item_prior
@@ -189,14 +193,18 @@ def _update_gamma(
 
 @partial(jit, static_argnames="apply")
 def _refit(
-    params: dict[str, jax.Array], steps: int, apply: Apply, regression: Regression, shape_prior: ShapePrior
-) -> dict[str, jax.Array]:
-    weights = params[WEIGHTS_SITE]
+    weights: Weights,
+    shape: jax.Array,
+    steps: int,
+    apply: Apply,
+    regression: Regression,
+    shape_prior: ShapePrior,
+) -> Weights:
+    """The weights after an update towards the counts that the item factors' `shape` holds."""
     outputs = apply(weights, regression.text)
-    counts = _counts_in(params[parameter("item_factors", "concentration")], shape_prior.shapes(outputs))
+    counts = _counts_in(shape, shape_prior.shapes(outputs))
     target = _shares_of(counts).astype(outputs.dtype)
-    network = regress(apply, regression, NetworkState(weights, outputs), target, steps)
-    return params | {WEIGHTS_SITE: network.weights}
+    return regress(apply, regression, NetworkState(weights, outputs), target, steps).weights
 
 
 def _counts_in(shape: jax.Array, prior_shape: jax.Array) -> jax.Array:

@@ -51,7 +51,7 @@ class OnVectors(nnx.Module):
         return outputs
 
 
-def as_function(module: OnVectors) -> Network:
+def as_function(module: nnx.Module) -> Network:
     graph, params, *other_states = nnx.split(module, nnx.Param, ...)
     if jax.tree.leaves(other_states):
         raise InputError("The network may hold only parameters: no batch statistics or random state.")

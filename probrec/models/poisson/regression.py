@@ -54,7 +54,8 @@ def _inverse_curvatures(regression: Regression, weights: Weights) -> Weights:
     importance = regression.importance
     inverses = {"bias": 1 / (importance.sum() + regression.ridge)}
     if words is not None:
-        squared_words = replace(words.by_item, values=words.by_item.values**2)
+        tiles = words.by_item.resident()
+        squared_words = replace(tiles, values=tiles.values**2)
         inverses["words"] = 1 / (product(squared_words, words.shape[1], importance) + regression.ridge)
     if vectors is not None:
         gram = jnp.matmul(vectors.T, importance * vectors, precision="highest")

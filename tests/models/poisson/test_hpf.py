@@ -1,3 +1,5 @@
+"""HPF's coordinate ascent, against a dense float64 reference and against its declaration."""
+
 import subprocess
 import sys
 
@@ -7,11 +9,12 @@ import pytest
 import scipy.sparse as sp
 from numpyro.infer.util import log_density
 from scipy import optimize, special, stats
+from support import count_compilations
 
 import probrec as pr
-from probrec.inference.updates import special as ours
 from probrec.models import HPF
 from probrec.models.poisson.hpf_engine import HPFAscent
+from probrec.serving.posterior import Gamma
 from probrec.sparse.counts import dropout_scale
 
 PRIORS = {
@@ -25,29 +28,36 @@ levels = pytest.mark.parametrize("hierarchical", [True, False])
 
 
 def gammas(posterior):
+    """The first chain, in float64."""
     return {
-        site: (m.concentration[0].astype(float), m.rate[0].astype(float)) for site, m in posterior.items()
+        site: Gamma(q.concentration[0].astype(float), q.rate[0].astype(float))
+        for site, q in posterior.items()
     }
 
 
-def expected_log(shape, rate):
-    return special.digamma(shape) - np.log(rate)
+def expected_log(q):
+    return special.digamma(q.concentration) - np.log(q.rate)
+
+
+def expected_log_rates(q):
+    """Users × items × factors."""
+    return expected_log(q["user_factors"])[:, None] + expected_log(q["item_factors"])
 
 
 def dense_sweep(counts, q, model):
     """The textbook updates, with φ for every user, item and factor."""
     q = dict(q)
-    for side, other, axis in (("item", "user", 0), ("user", "item", 1)):
-        phi = special.softmax(
-            expected_log(*q["user_factors"])[:, None] + expected_log(*q["item_factors"]), axis=2
-        )
-        shape, mean_rate = getattr(model, f"{side}_shape"), getattr(model, f"mean_{side}_rate")
-        row_rate = np.divide(*q[f"{side}_rate"])[:, None] if model.hierarchical else mean_rate
-        rate = row_rate + np.divide(*q[f"{other}_factors"]).sum(0)
-        q[f"{side}_factors"] = shape + (counts[..., None] * phi).sum(axis), rate
+    for side, other, other_axis in (("item", "user", 0), ("user", "item", 1)):
+        prior_shape = getattr(model, f"{side}_shape")
+        mean_rate = getattr(model, f"mean_{side}_rate")
+        phi = special.softmax(expected_log_rates(q), axis=2)
+        shape = prior_shape + (counts[..., None] * phi).sum(other_axis)
+        row_rate = q[f"{side}_rate"].mean[:, None] if model.hierarchical else mean_rate
+        q[f"{side}_factors"] = Gamma(shape, row_rate + q[f"{other}_factors"].mean.sum(0))
         if model.hierarchical:
-            total = np.divide(*q[f"{side}_factors"]).sum(1)
-            q[f"{side}_rate"] = model.rate_shape + model.factors * shape, model.rate_shape / mean_rate + total
+            row_totals = q[f"{side}_factors"].mean.sum(1)
+            rate_shape = model.rate_shape + model.factors * prior_shape
+            q[f"{side}_rate"] = Gamma(rate_shape, model.rate_shape / mean_rate + row_totals)
     return q
 
 
@@ -55,13 +65,15 @@ def dense_sweep(counts, q, model):
 @pytest.mark.parametrize("dropout", [0, 0.3])
 def test_a_sweep_equals_the_dense_reference(small, hierarchical, dropout):
     model = HPF(4, hierarchical, **PRIORS)
-    engine = HPFAscent(model, small, dropout)
+    engine = model.coordinate_ascent(small, dropout)
     state = engine.init(np.random.default_rng(0))
     mask = dropout_scale(*np.ogrid[:30, :40], dropout, np.uint32(state.mask_seed))
     expected = dense_sweep(small.matrix.toarray() * np.asarray(mask), gammas(engine.posterior(state)), model)
-    for site, parameters in gammas(engine.posterior(engine.advance(state, 1)[0])).items():
-        for got, want in zip(parameters, expected[site], strict=True):
-            np.testing.assert_allclose(got, np.broadcast_to(want, got.shape), rtol=2e-5)
+    state, _ = engine.advance(state, 1)
+    for site, q in gammas(engine.posterior(state)).items():
+        for name, array in q.parameters.items():
+            wanted = np.broadcast_to(expected[site].parameters[name], array.shape)
+            np.testing.assert_allclose(array, wanted, rtol=2e-5)
 
 
 @levels
@@ -77,21 +89,29 @@ def test_the_elbo_never_falls(small, hierarchical):
 def test_the_elbo_agrees_with_the_numpyro_model(small, hierarchical, dropout):
     model = HPF(4, hierarchical, **PRIORS)
     fit = pr.fit(model, small, chains=1, steps=5, dropout=dropout)
-    q, rng, n = gammas(fit.posterior), np.random.default_rng(0), 2000
-    draws = {site: rng.gamma(shape, 1 / rate, (n, *shape.shape)) for site, (shape, rate) in q.items()}
+    q = gammas(fit.posterior)
+    rng = np.random.default_rng(0)
+    draws = {site: rng.gamma(x.concentration, 1 / x.rate, (2000, *x.shape)) for site, x in q.items()}
     counts = small.counts
     joint = jax.lax.map(lambda values: log_density(model, (small,), {}, values)[0], draws)
-    entropy = sum(stats.gamma.entropy(shape, scale=1 / rate).sum() for shape, rate in q.values())
+    entropy = sum(stats.gamma.entropy(x.concentration, scale=1 / x.rate).sum() for x in q.values())
 
     # The bound replaces E log Σ_k θβ by log Σ_k exp E log θβ.
-    exact = np.log(draws["user_factors"] @ draws["item_factors"].swapaxes(1, 2))
-    bound = special.logsumexp(
-        expected_log(*q["user_factors"])[:, None] + expected_log(*q["item_factors"]), axis=2
-    )
+    exact = np.log(draws["user_factors"] @ draws["item_factors"].mT)
+    bound = special.logsumexp(expected_log_rates(q), axis=2)
     gap = (counts.to_scipy().toarray() * (exact - bound)).sum((1, 2))
     estimates = np.asarray(joint) + entropy - gap
     assert gap.mean() > 0
     assert fit.elbo[0][-1] == pytest.approx(estimates.mean(), abs=4 * stats.sem(estimates))
+
+
+@pytest.mark.parametrize("dropout", [0, 0.3])
+def test_a_second_fit_of_the_same_shapes_compiles_nothing(small, dropout):
+    pr.fit(HPF(4), small, chains=1, steps=5, dropout=dropout)
+    doubled = pr.Interactions.from_sparse(2 * small.matrix)
+    with count_compilations() as compiled:
+        pr.fit(HPF(4, **PRIORS), doubled, chains=2, steps=15, dropout=dropout / 2, seed=1)
+    assert compiled == []
 
 
 def test_blocks_and_panels_change_nothing(monkeypatch):
@@ -104,17 +124,10 @@ def test_blocks_and_panels_change_nothing(monkeypatch):
     np.testing.assert_allclose(blocked.elbo, plain.elbo, rtol=1e-5)
 
 
-def test_special_functions():
-    x = np.logspace(-3, 7, 200, dtype=np.float32)
-    exact = x.astype(float)
-    np.testing.assert_allclose(ours.digamma(x), special.digamma(exact), rtol=1e-6, atol=1e-6)
-    np.testing.assert_allclose(ours.trigamma(x), special.polygamma(1, exact), rtol=1e-6)
-    np.testing.assert_allclose(ours.entropy_of_shape(x), stats.gamma.entropy(exact), rtol=1e-6, atol=2e-6)
-
-
 def test_planted_factors_are_recovered():
     rng = np.random.default_rng(1)
-    theta, beta = rng.gamma(0.3, 1, (400, 5)), rng.gamma(0.3, 1, (300, 5))
+    theta = rng.gamma(0.3, 1, (400, 5))
+    beta = rng.gamma(0.3, 1, (300, 5))
     data = pr.Interactions.from_sparse(sp.csr_array(rng.poisson(theta @ beta.T)))
     posterior = pr.fit(HPF(5), data, chains=1).posterior
     for site, planted in (("user_factors", theta), ("item_factors", beta)):
@@ -128,6 +141,7 @@ def test_a_held_out_diagonal_of_a_checkerboard_comes_first():
     assert lists["item"].tolist() == list(range(20))
 
 
+@pytest.mark.slow
 def test_a_seed_gives_the_same_result_in_a_new_process(shop_fit, tmp_path):
     script = (
         "import sys, probrec as pr; train = pr.split(pr.datasets.shop(400).binary())[0];"
@@ -139,7 +153,8 @@ def test_a_seed_gives_the_same_result_in_a_new_process(shop_fit, tmp_path):
 
 
 def test_chains_differ_and_their_rates_are_averaged(shop_fit):
-    theta, beta = (shop_fit.posterior[site].mean for site in ("user_factors", "item_factors"))
+    theta = shop_fit.posterior["user_factors"].mean
+    beta = shop_fit.posterior["item_factors"].mean
     assert not np.allclose(theta[0], theta[1])
     rates = (theta @ beta.swapaxes(1, 2)).mean(0)
     np.testing.assert_allclose(shop_fit.scorer.scores(np.arange(400)), rates, rtol=1e-5)
@@ -197,6 +212,7 @@ def test_bad_options_are_named(small, options):
         pr.fit(HPF(), small, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "least"), [("ml-100k", 0.41), ("ml-1m", 0.39), ("filmtrust", 0.57)])
 def test_quality_with_no_settings(public, name, least):
     train, test = pr.split(public(name).binary())

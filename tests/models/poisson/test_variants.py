@@ -1,3 +1,5 @@
+"""Models of the user's own, and built-in ones with other priors."""
+
 from functools import partial
 
 import jax
@@ -11,7 +13,8 @@ import variants
 from numpyro.infer.autoguide import AutoNormal
 
 import probrec as pr
-from probrec.models import HPF
+from probrec.models import HPF, PFEP
+from probrec.serving.abilities import NEW_ITEMS, NEW_USERS
 
 NAMES = ["conjugate", "lognormal", "weibull", "log_linked", "mixture", "neural"]
 
@@ -51,10 +54,12 @@ def test_prior_draws_of_a_function_that_holds_its_own_features(small, tmp_path):
 
 
 def test_a_log_normal_guide_ranks_as_well_as_ours(shop):
-    ours, theirs = (pr.fit(HPF(8), shop[0], chains=1, guide=guide) for guide in (None, AutoNormal))
+    ours = pr.fit(HPF(8), shop[0], chains=1)
+    theirs = pr.fit(HPF(8), shop[0], chains=1, guide=AutoNormal)
     assert ndcg(theirs, shop[1]) > 0.95 * ndcg(ours, shop[1])
     assert rates(theirs).sum() == pytest.approx(rates(ours).sum(), rel=0.05)
     assert set(theirs.training.updates.values()) == {"gradient"}
+    assert not NEW_USERS.held_by(theirs.result)
 
 
 def test_a_guide_written_by_hand(small):
@@ -72,9 +77,9 @@ def test_a_guide_written_by_hand(small):
 
 @pytest.mark.parametrize("dropout", [0, 0.4])
 def test_both_engines_find_the_same_fit(shop, dropout):
-    cavi, svi = (
-        pr.fit(HPF(8), shop[0], method=m, chains=1, steps=60, dropout=dropout) for m in ("cavi", "svi")
-    )
+    cavi = pr.fit(HPF(8), shop[0], method="cavi", chains=1, steps=60, dropout=dropout)
+    svi = pr.fit(HPF(8), shop[0], method="svi", chains=1, steps=60, dropout=dropout)
+    assert NEW_USERS.held_by(svi.result)
     assert set(svi.training.updates.values()) == {"coordinate"}
     assert np.corrcoef(rates(cavi).ravel(), rates(svi).ravel())[0, 1] > 0.97
     assert rates(svi).sum() == pytest.approx(rates(cavi).sum(), rel=0.02)
@@ -88,10 +93,16 @@ def test_changed_priors_reach_the_fit(small):
     model = model.with_priors(user_factors=lambda sites: dist.Exponential(sites["user_rate"][:, None]))
     fit = pr.fit(model, small, chains=1, steps=300, optimizer=optax.adam(0.1))
     assert fit.posterior["item_rate"].mean.mean() == pytest.approx(7, rel=0.03)
-    np.testing.assert_allclose(
-        fit.posterior["user_factors"].concentration[0, 4], 1, rtol=1e-5
-    )  # the empty row
+    empty_row = 4
+    np.testing.assert_allclose(fit.posterior["user_factors"].concentration[0, empty_row], 1, rtol=1e-5)
+    assert not NEW_USERS.held_by(fit.result)  # its updates were derived for the old priors
     assert "gradient steps for item_rate" in repr(fit)
+
+
+def test_only_a_variant_of_a_text_model_adds_items():
+    prior = dist.LogNormal(0, 1)
+    assert not NEW_ITEMS.held_by(HPF().with_priors(user_rate=prior))
+    assert NEW_ITEMS.held_by(PFEP().with_priors(user_rate=prior).with_priors(item_rate=prior))
 
 
 def test_mistakes_are_named(small):
@@ -115,6 +126,7 @@ def test_mistakes_are_named(small):
             pr.fit(model, small, **options)
 
 
+@pytest.mark.slow
 def test_mean_rates_agree_with_nuts():
     rng = np.random.default_rng(0)
     data = pr.Interactions.from_sparse(
@@ -130,12 +142,12 @@ def test_mean_rates_agree_with_nuts():
     np.testing.assert_allclose(drawn.mean(["chain", "draw"]), rates(nuts), rtol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["lognormal", "neural"])
 def test_variants_match_hpf_on_real_data(public, name):
     train, test = pr.split(public("ml-100k").binary())
-    ours, built_in = (
-        ndcg(pr.fit(model, train, chains=2), test) for model in (getattr(variants, name), HPF(20))
-    )
+    ours = ndcg(pr.fit(getattr(variants, name), train, chains=2), test)
+    built_in = ndcg(pr.fit(HPF(20), train, chains=2), test)
     assert ours >= 0.95 * built_in
 
 

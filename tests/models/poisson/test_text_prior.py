@@ -1,0 +1,39 @@
+"""What text models give to items with no counts, whichever engine fitted them."""
+
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+
+import probrec as pr
+from probrec.models import PFEP
+from probrec.testing import planted
+
+NEW_ITEMS = {"claret": "red wine", "sencha": "green tea"}
+TASTES = [("u0", "claret"), ("u1", "sencha")]
+MISMATCHES = [("u0", "sencha"), ("u1", "claret")]
+
+
+def assert_new_items_go_to_their_groups(fit):
+    larger = fit.add_items(NEW_ITEMS)
+    assert (larger.predict(TASTES)["prediction"] > 2 * larger.predict(MISMATCHES)["prediction"]).all()
+    return larger
+
+
+def test_a_variant_keeps_new_items_and_words():
+    model = PFEP(4).with_priors(user_rate=dist.Gamma(2.0, 2.0))
+    fit = pr.fit(model, planted()[0], chains=1, steps=5)
+    assert_new_items_go_to_their_groups(fit)
+    assert {"red", "wine"} & set(fit.top_words(2)["word"])
+
+
+def test_point_factors_from_svi_take_unused_items_new_items_and_new_rows():
+    """SVI's posterior holds them twice: as points, and as the likelihood's narrow Gammas."""
+    fit = pr.fit(PFEP(4, prior="normal"), planted()[0], method="svi", chains=1, steps=5)
+    larger = assert_new_items_go_to_their_groups(fit)
+    points = larger.posterior["item_factors"].mean
+    np.testing.assert_allclose(points[0], larger.scorer.item_factors, rtol=1e-4, atol=1e-9)
+
+    updated = larger.update([("fresh", "i0"), ("fresh", "i4")], refit=False)
+    wine, tea = updated.predict([("fresh", "claret"), ("fresh", "sencha")])["prediction"]
+    assert wine > 2 * tea
+    assert updated.scorer.item_factors == pytest.approx(larger.scorer.item_factors)
