@@ -35,7 +35,8 @@ class RowRateUpdate(NamedTuple):
         return self.shape / self._rate(row_totals)
 
     def posterior(self, row_totals: np.ndarray) -> Gamma:
-        return Gamma(np.full_like(row_totals, self.shape), self._rate(row_totals))
+        shape = np.full(row_totals.shape, self.shape, row_totals.dtype)
+        return Gamma(shape, self._rate(row_totals))
 
     def _rate(self, row_totals: Array) -> Array:
         return self.prior_rate + row_totals

@@ -34,7 +34,9 @@ def factor_counts(weights: Array, ratio_sums: Array) -> Array:
 
 def updated_shape(prior_shape: Array | float, weights: Array, ratio_sums: Array) -> Array:
     """Rows × factors: the best shapes of Gammas, or the best concentrations of Dirichlets."""
-    return prior_shape + factor_counts(weights, ratio_sums)
+    shape = factor_counts(weights, ratio_sums)
+    shape += prior_shape  # in place on the host
+    return shape
 
 
 def fold_in_shapes(histories: Histories, item_weights: np.ndarray, prior_shape: float) -> np.ndarray:
@@ -45,14 +47,15 @@ def fold_in_shapes(histories: Histories, item_weights: np.ndarray, prior_shape: 
     """
     chains, _, factors = item_weights.shape
     shapes = np.empty((chains, histories.n_users, factors), np.float32)
+    prior = np.array(prior_shape, np.float32)  # NumPy would convert a Python number at every step
     for block in histories.padded(chains * factors):
         items = item_weights.take(block.columns, 1)  # chains × users × entries × factors
         transposed_items = items.mT
         counts = block.values[:, None]  # users × 1 × entries
-        shape = counts @ items + prior_shape  # chains × users × 1 × factors
+        shape = counts @ items + prior  # chains × users × 1 × factors
         for _ in range(_FOLD_IN_STEPS):
             rates = shape @ transposed_items
-            shape = updated_shape(prior_shape, shape, (counts / rates) @ items)
+            shape = updated_shape(prior, shape, (counts / rates) @ items)
         shapes[:, block.rows] = shape[:, :, 0]
     return shapes
 

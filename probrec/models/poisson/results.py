@@ -58,7 +58,7 @@ class GammaFactors(CountFactors):
         means = shapes / rates
         posterior = self.posterior | self._user_sites(Gamma(shapes, rates), means)
         scorer = FactorScorer(side_by_side(means), self.scorer.item_factors)
-        # `replace` would take a tenth of the time that one user does.
+        # The constructor is quicker than `replace`, and one user's fold-in is timed in microseconds.
         return type(self)(
             scorer, self.structure, self.user_prior, self.item_prior, posterior=posterior, words=self.words
         )
@@ -101,6 +101,11 @@ class GammaFactors(CountFactors):
         return self._exposure + mean_row_rates[:, None, None]
 
     @cached_property
+    def _inverse_typical_rates(self) -> np.ndarray:
+        """Chains × factors × 1. One product with these is quicker than a division and a sum."""
+        return 1 / self._typical_rates.mT
+
+    @cached_property
     def _item_weights(self) -> np.ndarray:
         return self.rates.beta.mean / self._typical_rates
 
@@ -119,7 +124,7 @@ class GammaFactors(CountFactors):
         """The rates that go with these shapes, after one update of each user's own rate from the average."""
         if self._user_rate_update is None:
             return self._typical_rates.repeat(shapes.shape[1], axis=1)
-        row_totals = (shapes / self._typical_rates).sum(2, keepdims=True)
+        row_totals = shapes @ self._inverse_typical_rates  # chains × users × 1
         return self._exposure + self._user_rate_update.mean(row_totals)
 
     def _user_sites(self, factors: Gamma, means: np.ndarray) -> Posterior:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 
 import probrec as pr
@@ -33,7 +34,7 @@ def test_point_factors_from_svi_take_unused_items_new_items_and_new_rows():
     points = larger.posterior["item_factors"].mean
     np.testing.assert_allclose(points[0], larger.scorer.item_factors, rtol=1e-4, atol=1e-9)
 
-    updated = larger.update([("fresh", "i0"), ("fresh", "i4")], refit=False)
+    updated = larger.update(pd.DataFrame({"user": "fresh", "item": ["i0", "i4"]}), refit=False)
     wine, tea = updated.predict([("fresh", "claret"), ("fresh", "sencha")])["prediction"]
     assert wine > 2 * tea
     assert updated.scorer.item_factors == pytest.approx(larger.scorer.item_factors)
