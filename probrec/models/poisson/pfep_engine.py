@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,6 @@ import numpy as np
 from probrec.data.interactions import Interactions
 from probrec.inference.engine import CountEngine, repeat
 from probrec.inference.start import neighbourhood_counts
-from probrec.inference.svi.elbo import Values
 from probrec.inference.svi.guide import parameter
 from probrec.inference.updates.gamma import Prior
 from probrec.inference.updates.poisson import TINY, Array
@@ -32,7 +31,9 @@ _MIN_OUTPUT = 1e-6
 _COUNTS_FOR_HALF_IMPORTANCE = 2.0  # an item with this many counts weighs half in the regression
 _SWEEPS_PER_UPDATE = 10
 _WARM_UP_UPDATES = (5, 3, 2, 2, 3, 8)  # after each window of the warm-up, in multiples of the usual steps
-_OBJECTIVE_PER_PAIR = 4
+_OBJECTIVE_PER_PAIR = 4  # under the Normal prior, the tolerance is a share of this much for each non-zero
+
+SVIParams: TypeAlias = dict[str, jax.Array | Weights]
 
 
 class NetworkSettings(NamedTuple):
@@ -148,12 +149,15 @@ class GammaAscent(_Alternation[GammaState]):
         flat_prior = self._hpf.item_prior
         return _update_gamma(state, steps, self._apply, self._regression, self._shape_prior, flat_prior)
 
-    def refit(self, params: Values) -> Values:
+    def refit(self, params: SVIParams) -> SVIParams:
         """The same update for SVI's parameters. Weights that maximise the ELBO rank new items far worse."""
+        weights = params[WEIGHTS_SITE]
         shape = params[parameter("item_factors", "concentration")]
+        assert isinstance(weights, dict)
+        assert not isinstance(shape, dict)
         steps = self._settings.steps
-        weights = _refit(params[WEIGHTS_SITE], shape, steps, self._apply, self._regression, self._shape_prior)
-        return params | {WEIGHTS_SITE: weights}
+        refitted = _refit(weights, shape, steps, self._apply, self._regression, self._shape_prior)
+        return params | {WEIGHTS_SITE: refitted}
 
     def _first_state(self, rng: np.random.Generator, network: NetworkState) -> GammaState:
         flat_prior = self._hpf.item_prior
