@@ -208,7 +208,7 @@ def _outcomes(
 
 def _optimization_group(objective: list[list[float]]) -> xr.Dataset:
     """The traces of the starts that stopped sooner end in NaN."""
-    traces = pd.DataFrame(objective)
+    traces = pd.DataFrame([pd.Series(trace) for trace in objective])
     traces.columns += 1  # steps count from 1
     return xr.Dataset({"elbo": xr.DataArray(traces, dims=("start", "step"))})
 
