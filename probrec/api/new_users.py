@@ -23,7 +23,7 @@ from probrec.serving.results import Result
 
 SOMEONE = Vocabulary(["new"], "user")
 
-# One user's items, or a mapping from items to values; or many users' rows, their path, or a mapping from users.
+# One user's items, or a mapping from items to values. Or many users' rows, a path to them, or a mapping.
 History: TypeAlias = Ids | Interactions
 
 
