@@ -10,7 +10,7 @@ from typing import TextIO
 
 from probrec.files import cache_folder
 
-MOST_BYTES = 256 << 20
+MAX_BYTES = 256 << 20
 _CACHE_ERROR = re.compile(r"Error (reading|writing) persistent compilation cache entry for '([^']*)'")
 
 
@@ -24,7 +24,7 @@ def keeping_compilations() -> Iterator[None]:
     try:
         yield
     finally:
-        trim(own_folder, MOST_BYTES)
+        trim(own_folder, MAX_BYTES)
 
 
 def _heal_instead_of_warning(folder: Path) -> None:
@@ -57,7 +57,7 @@ def _remove_entries(folder: Path, function: str) -> None:
                 entry.unlink(missing_ok=True)
 
 
-def trim(folder: Path, most_bytes: int) -> None:
+def trim(folder: Path, max_bytes: int) -> None:
     """Remove the entries that have gone unused the longest.
 
     JAX's own bound locks and lists the whole folder at each write, and fails on entries made without it.
@@ -68,5 +68,5 @@ def trim(folder: Path, most_bytes: int) -> None:
         total = 0
         for entry in sorted(entries, key=lambda entry: last_use[entry], reverse=True):
             total += entries[entry].st_size
-            if total > most_bytes:
+            if total > max_bytes:
                 entry.unlink(missing_ok=True)

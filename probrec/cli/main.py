@@ -7,7 +7,7 @@ import warnings
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TextIO
 
 from probrec.cli.compilation_cache import keeping_compilations
 from probrec.cli.parser import build_parser
@@ -36,23 +36,30 @@ def _remarking_on_unused() -> Iterator[None]:
     """As a plain remark, without the line of Python that a warning shows."""
     show_others = warnings.showwarning
 
-    def show(message: Warning | str, category: type[Warning], *place: Any) -> None:
+    def show(
+        message: Warning | str,
+        category: type[Warning],
+        filename: str,
+        lineno: int,
+        file: TextIO | None = None,
+        line: str | None = None,
+    ) -> None:
         if category is UnusedWarning:
             print(message, file=sys.stderr)
         else:
-            show_others(message, category, *place)
+            show_others(message, category, filename, lineno, file, line)
 
     with warnings.catch_warnings(action="default", category=UnusedWarning):
-        warnings.showwarning = show  # type: ignore[assignment]
+        warnings.showwarning = show
         yield
 
 
 def _run(arguments: Namespace) -> int:
     try:
-        from probrec.cli import commands
+        from probrec.cli import commands  # only now, so that --help is instant
 
         with refusing_out_of_memory("The command"), _remarking_on_unused():
-            getattr(commands, arguments.command.replace("-", "_"))(arguments)
+            commands.run(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # as in `probrec recommend … | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -60,11 +67,7 @@ def _run(arguments: Namespace) -> int:
     except KeyboardInterrupt:
         return 130
     except (InputError, NumericalError, OSError) as error:
-        names_file = isinstance(error, OSError) and error.filename
-        message = (
-            f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and names_file else error
-        )
-        print(f"probrec: {message}", file=sys.stderr)
+        print(f"probrec: {_describe(error)}", file=sys.stderr)
         return 1
     except (RuntimeError, ValueError) as error:
         if not getattr(arguments, "coordinator", None):
@@ -74,3 +77,9 @@ def _run(arguments: Namespace) -> int:
         )
         return 1
     return 0
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    return str(error)

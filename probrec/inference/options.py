@@ -59,7 +59,7 @@ def _option(
     return field(default=default, metadata={"option": Option(help, kept, flag, is_engines)})
 
 
-def count_or_word(text: str) -> int | str:
+def number_or_name(text: str) -> int | str:
     return int(text) if text.isdecimal() else text
 
 
@@ -134,7 +134,7 @@ class FitOptions:
         None,
         "Share the users out among all of JAX's devices, a number of them or, in Python, a list.",
         Kept.IN_MEMORY,
-        Flag(count_or_word, "N"),
+        Flag(number_or_name, "N"),
     )
     stream: bool | None = _option(
         None,

@@ -31,7 +31,7 @@ import gc, signal, sys, time, types, probrec.cli
 from probrec.cli.main import main
 def demo(arguments):
 {body}
-probrec.cli.commands = types.SimpleNamespace(demo=demo)
+probrec.cli.commands = types.SimpleNamespace(run=demo)
 sys.argv = ["probrec", "demo"]
 sys.exit(main())
 """
@@ -193,7 +193,7 @@ def test_the_cache_of_compilations_heals_and_is_quiet(start, tmp_path):
     (entry,) = (tmp_path / "compiled").iterdir()
     entry.write_bytes(entry.read_bytes()[:100])
     with (tmp_path / "compiled" / "huge-cache").open("wb") as stream:
-        stream.truncate(compilation_cache.MOST_BYTES + 1)
+        stream.truncate(compilation_cache.MAX_BYTES + 1)
     assert ending(start(compiling)) == (0, "2\n", "")
     assert list((tmp_path / "compiled").iterdir()) == [entry]
     assert entry.stat().st_size > 100
@@ -257,7 +257,7 @@ def test_auto_goes_on_when_a_device_is_out_of_memory(monkeypatch):
 
 def test_a_command_names_the_memory_and_not_the_other_processes(monkeypatch, capsys):
     statuses = []
-    monkeypatch.setattr(commands, "fit", allocate_too_much)
+    monkeypatch.setattr(commands, "run", allocate_too_much)
     monkeypatch.setattr(os, "_exit", statuses.append)
     main(["fit", "log.csv", "-o", "model", "--coordinator", "127.0.0.1:1"])
     message = capsys.readouterr().err
