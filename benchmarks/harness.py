@@ -56,9 +56,8 @@ def median_seconds(function, repeats=9):
 def sweep_seconds(model, data, warm_up=True):
     """Of a hand-written engine: a window of sweeps, with all that it does once a window, over its length."""
     import jax
-    from probrec.inference.engines import choose_engine
 
-    engine = choose_engine(model, data, "cavi", 0.0)
+    engine = model.coordinate_ascent(data)
     states = [(engine.init if warm_up else engine.first_state)(np.random.default_rng(0))]
 
     def advance():

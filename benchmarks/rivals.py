@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import scipy.sparse as sp
-from probrec.serving.host_scorers import ProductScorer
+from probrec.serving.scorers import ProductScorer
 
 import probrec as pr
 from benchmarks.harness import in_new_process, installed, ndcg, ndcg_of_factors, public_split, timed

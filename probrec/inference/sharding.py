@@ -14,7 +14,7 @@ from probrec.errors import InputError
 from probrec.inference.options import FitOptions
 from probrec.sparse.counts import SparseCounts
 from probrec.sparse.placement import Placement, mesh_of
-from probrec.sparse.processes import ShardedMatrix, all_gather
+from probrec.sparse.processes import ShardedMatrix, all_gather, all_sum
 
 _BYTES_PER_PAIR = 22  # in the tiles of both sides
 
@@ -32,18 +32,18 @@ class ShardedInteractions(Interactions):
 
     @cached_property
     def total(self) -> float:
-        return float(all_gather(local_matrix(self).data.sum(dtype=np.float64)).sum())
+        return float(all_sum(local_matrix(self).data.sum(dtype=np.float64)))
 
     @property
     def item_users(self) -> np.ndarray:
-        return all_gather(np.bincount(local_matrix(self).indices, minlength=self.n_items)).sum(0)
+        return all_sum(np.bincount(local_matrix(self).indices, minlength=self.n_items))
 
     @cached_property
     def counts(self) -> SparseCounts:
         local = local_matrix(self)
         with jax.ensure_compile_time_eval():
             by_user, by_item = self.placement.tile(local, self.matrix.nnz)
-            sums = [all_gather(local_sums).sum(0) for local_sums in SparseCounts.sums_of(local)]
+            sums = [all_sum(local_sums) for local_sums in SparseCounts.sums_of(local)]
             user_totals, item_totals, log_factorials = jax.device_put(sums)
         return SparseCounts(by_user, by_item, user_totals, item_totals, log_factorials, local.shape)
 

@@ -25,14 +25,14 @@ def windows(monkeypatch):
     class Windows(list):
         most = np.inf
 
-    taken, take = Windows(), loop._take_window
+    taken, take = Windows(), loop._Chain.take_window
 
     def counted(*arguments):
         if len(taken) >= taken.most:
             raise KeyboardInterrupt
         taken.append(take(*arguments))
 
-    monkeypatch.setattr(loop, "_take_window", counted)
+    monkeypatch.setattr(loop._Chain, "take_window", counted)
     monkeypatch.setattr("probrec.inference.checkpoints._WORK_PER_SAVE", 0)
     return taken
 
