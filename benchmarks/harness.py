@@ -92,7 +92,14 @@ def factors_as_fit(user_factors, item_factors, train):
         np.pad(np.asarray(factors, np.float32), ((0, size - len(factors)), (0, 0)))
         for factors, size in ((user_factors, train.n_users), (item_factors, train.n_items))
     ]
-    return replace(pr.fit(pr.models.Popular(), train), scorer=FactorScorer(*sized))
+    return scorer_as_fit(FactorScorer(*sized), train)
+
+
+def scorer_as_fit(scorer, train):
+    from probrec.serving.results import Result
+
+    fit = pr.fit(pr.models.Popular(), train)
+    return replace(fit, fitted=replace(fit.fitted, result=Result(scorer)))
 
 
 def simulated_log(users, items, pairs, seed=0):

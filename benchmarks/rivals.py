@@ -1,15 +1,22 @@
 """Ranking models beside their peers, each in a new process: seconds to fit, and nDCG@10."""
 
 import warnings
-from dataclasses import replace
 
 import numpy as np
 import scipy.sparse as sp
-from probrec.serving.scorers import ProductScorer
 
 import probrec as pr
-from benchmarks.harness import in_new_process, installed, ndcg, ndcg_of_factors, public_split, timed
+from benchmarks.harness import (
+    in_new_process,
+    installed,
+    ndcg,
+    ndcg_of_factors,
+    public_split,
+    scorer_as_fit,
+    timed,
+)
 from probrec.models import BPR, EASE, LDA, WMF, ItemKNN
+from probrec.serving.scorers import ProductScorer
 
 
 def ours(name, seed, model, options):
@@ -36,7 +43,7 @@ def implicit(name, seed, kind, settings):
     if kind in kinds:
         return seconds, ndcg_of_factors(model.user_factors, model.item_factors, train, test)
     scorer = ProductScorer(train.matrix, sp.csr_array(model.similarity, dtype=np.float32))
-    return seconds, ndcg(replace(pr.fit(pr.models.Popular(), train), scorer=scorer), test)
+    return seconds, ndcg(scorer_as_fit(scorer, train), test)
 
 
 def tomotopy(name, seed, kind, settings):

@@ -38,7 +38,8 @@ def test_only_the_models_know_their_classes():
 
 
 def test_only_the_models_know_their_sites():
-    by_name = re.compile(r"""posterior(\[|\.get\()f?["']|["'] (not )?in (\w+\.)*posterior""")
+    """A name that is built from the model's own `Structure` is allowed."""
+    by_name = re.compile(r"""(?<!tree\.)posterior(\[|\.get\()f?["']\w|["'] (not )?in (\w+\.)*posterior""")
     assert [path.name for path in OUTSIDE_MODELS if by_name.search(path.read_text("utf-8"))] == []
 
 

@@ -10,6 +10,7 @@ from logs import file
 import probrec as pr
 from probrec.data.feedback import bulk_limit
 from probrec.models import EASE, HPF, MF, Bias, GraphItem, Popular, make_model
+from probrec.models.poisson.variants import Variant
 from probrec.testing import planted
 
 RATINGS = " / ".join(
@@ -83,8 +84,8 @@ def test_the_negative_binomial_keeps_its_counts():
         HPF(2, likelihood="negative-binomial"),
     )
     assert pr.fit(model, data, chains=1, steps=1).observed.max() == 900
-    assert pr.models.variant.Variant(model.resolve(data).__call__).keeps_counts(data)
-    assert not pr.models.variant.Variant(HPF(2).resolve(data).__call__).keeps_counts(data)
+    assert Variant(model.resolve(data).__call__).keeps_counts(data)
+    assert not Variant(HPF(2).resolve(data).__call__).keeps_counts(data)
 
 
 @pytest.mark.parametrize("name", ["ease", "item-knn", "graph-user", "wmf", "bias"])

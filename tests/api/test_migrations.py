@@ -42,6 +42,7 @@ def test_a_file_gives_its_lists_before_and_after_it_is_saved_again(name, tmp_pat
         found = {"known": fit.recommend(fit.users.ids[0], 3)}
         if "new users" in fit.abilities:
             found["new"] = fit.recommend(history=dict(zip(fit.items.ids[:2], (5, 4), strict=True)), n=3)
+        found = {asked: lists for asked, lists in found.items() if len(lists)}  # one file has two items
         expected = dict(iter(LISTS[LISTS["file"] == name].groupby("asked")))
         assert found.keys() == expected.keys()
         for asked, lists in found.items():

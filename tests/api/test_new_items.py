@@ -39,7 +39,7 @@ def test_new_items_find_their_group_on_the_old_scale(model, method, tmp_path):
     fit = old.add_items({**NEW, "i0": "ignored", "blank": "", "twin": old.titles["i59"]})
     assert favourites(fit) == list(NEW)
     totals = pd.Series(fit.scorer.item_profiles().sum(1), fit.items.ids)
-    assert (totals[[*NEW, "blank"]] / np.median(old.item_totals)).between(0.5, 2.01).all()
+    assert (totals[[*NEW, "blank"]] / np.median(old.observed.sum(axis=0))).between(0.5, 2.01).all()
     assert totals["twin"] == pytest.approx(totals["i59"], rel=1e-4)  # i59 is only in the item table
     np.testing.assert_array_equal(fit.scorer.item_factors[:60], old.scorer.item_factors)
     assert "4 items added, 1 already known and left as they were, 1 items with no usable text" in str(fit)

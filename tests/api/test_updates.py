@@ -262,7 +262,7 @@ def test_a_file_of_format_1_is_updated(name, tmp_path):
     old.save(tmp_path / "model")
     loaded = pr.load(tmp_path / "model")
     pd.testing.assert_frame_equal(loaded.recommend(), old.recommend())
-    context = dict.fromkeys(old.context.dimensions if old.context else (), "1")
+    context = dict.fromkeys(old.fitted.context.dimensions if old.fitted.context else (), "1")
     rows = pd.DataFrame({"user": ["fresh"], "item": old.items.ids[0], "value": 1, **context})
     updated = loaded.update(rows)
     assert pairs(updated) == pytest.approx(pairs(old) | {f"fresh {old.items.ids[0]}": 1})

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 FORMATS = ROOT / "tests" / "formats"
 
 
