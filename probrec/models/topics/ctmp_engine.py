@@ -84,7 +84,7 @@ class CTMPAscent(CountEngine[State]):
 
     def advance(self, state: State, steps: int) -> tuple[State, jax.Array]:
         state, elbos = _advance(
-            state, steps, self.data.counts, self.words, self.factor_settings, *self.topic_settings
+            state, steps, self.data.counts, self.words, self.factor_settings, **self.topic_settings._asdict()
         )
         return state, elbos + self._constant
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +10,7 @@ from numpyro.infer.inspect import get_model_relations
 from numpyro.primitives import Messenger
 
 from probrec.data.interactions import Interactions
+from probrec.distributions.traces import Message, is_latent
 from probrec.errors import InputError
 from probrec.models.factors import Data
 from probrec.models.poisson.base import CountModel
@@ -20,8 +20,6 @@ from probrec.serving.training import Settings
 from probrec.sparse.counts import ModelData
 
 NEGATIVE_PREFIX = "negative_"  # of the second half's sites
-
-Message = dict[str, Any]  # what NumPyro passes to a handler
 
 
 @jax.tree_util.register_dataclass
@@ -78,8 +76,7 @@ class Half(CountModel):
 
     def _placeholder(self, message: Message) -> jax.Array | None:
         """A hidden site gets no key to draw with. Nothing in this half depends on its value."""
-        is_latent = message["type"] == "sample" and not message["is_observed"]
-        if not (is_latent and self._is_of_other_half(message)):
+        if not (is_latent(message) and self._is_of_other_half(message)):
             return None
         prior = message["fn"]
         return prior.support.feasible_like(jnp.zeros(prior.shape()))

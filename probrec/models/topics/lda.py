@@ -11,7 +11,7 @@ import numpyro.distributions as dist
 
 from probrec.data.interactions import Interactions
 from probrec.errors import check_positive
-from probrec.models.base import EngineSpec
+from probrec.models.base import EngineSpec, SearchSpace
 from probrec.models.factors import Data, check_factors, default_factors
 from probrec.models.poisson.base import CountModel
 from probrec.models.poisson.variants import Prior, WithPriors
@@ -59,7 +59,7 @@ class LDA(TopicModel):
 
     name = "lda"
     result_kind: ClassVar[type[Result]] = DirichletTopics
-    space: ClassVar = {"factors": (8, 256), "alpha": (0.01, 1.0), "eta": (0.01, 1.0)}
+    space: ClassVar[SearchSpace] = {"factors": (8, 256), "alpha": (0.01, 1.0), "eta": (0.01, 1.0)}
 
     alpha: float = 0.1
     eta: float = 0.1

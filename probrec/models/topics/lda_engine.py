@@ -121,7 +121,8 @@ def _sweep(state: State, counts: SparseCounts, settings: Settings, is_point: boo
 
 def _weights(dirichlets: Dirichlets[jax.Array], use_means: jax.Array | bool) -> tuple[jax.Array, jax.Array]:
     """exp E[log x], or else E[x], with each row scaled to a largest entry of 1; and the log of that scale."""
-    return scaled_weights(jnp.where(use_means, jnp.log(dirichlets.mean), dirichlet.expected_log(dirichlets)))
+    logs = jnp.where(use_means, jnp.log(dirichlets.mean), dirichlet.expected_log(dirichlets))
+    return scaled_weights(logs)
 
 
 def _entry_terms(dirichlets: Dirichlets[jax.Array], prior: float) -> jax.Array:

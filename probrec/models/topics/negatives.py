@@ -49,7 +49,7 @@ def negative_documents(sampler: Sampler, data: Interactions, options: FitOptions
 
 def _rated_below_mean(ratings: sp.csr_array) -> sp.csr_array:
     is_low = ratings.data < row_means(ratings)[entry_rows(ratings)]
-    low = with_data(ratings, is_low.astype(np.float32)).copy()  # the next line rewrites the indices
+    low = with_data(ratings, is_low.astype(np.float32)).copy()  # dropping zeros rewrites the indices
     low.eliminate_zeros()
     return low
 

@@ -36,7 +36,7 @@ class NegLDA(LDA):
 
     name = "neglda"
     result_kind = CountPosterior
-    space: ClassVar = LDA.space | {"weight": (0.01, 10.0), "sampler": list(SAMPLERS)}
+    space: ClassVar = {**LDA.space, "weight": (0.01, 10.0), "sampler": list(SAMPLERS)}
 
     weight: float = 1.0
     sampler: str = "similarity"

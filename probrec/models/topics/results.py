@@ -16,7 +16,7 @@ from probrec.serving.results import CountFactors, WordSite, mean_scorer
 from probrec.serving.scorers import FactorScorer, side_by_side
 
 NO_PRIOR = 1e-8  # pLSA's stand-in for a prior count of 0, which keeps every weight positive
-CTMP_WORDS = WordSite("topics", word_axis=2)
+CTMP_WORDS = WordSite("topics", word_axis=2)  # CTMP's result is a `GammaFactors` with these words
 
 # The likelihood's two arguments are no sites of the declaration, so they are named after the likelihood.
 _USER_FACTORS = "counts.user_factors"
@@ -66,7 +66,7 @@ class _Topics(CountFactors):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PointTopics(_Topics):
-    """pLSA's. Points do not say how many counts stand behind them, so they cannot take an update."""
+    """The result of pLSA. It has no quick update, as points do not say how many counts stand behind them."""
 
     kind = "point-topics"
     is_point = True
@@ -78,7 +78,7 @@ class PointTopics(_Topics):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DirichletTopics(_Topics):
-    """LDA's, with the concentrations of its two priors."""
+    """The result of LDA, with the concentrations of its two priors."""
 
     kind = "dirichlet-topics"
     is_point = False
