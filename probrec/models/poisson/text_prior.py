@@ -17,7 +17,7 @@ from probrec.models.factors import Data
 from probrec.models.poisson.base import CountModel, Method
 from probrec.models.poisson.variants import Prior, WithPriors
 from probrec.serving.abilities import NewItems
-from probrec.serving.posterior import Marginal, Point, Posterior, Structure
+from probrec.serving.posterior import Marginal, Posterior, Structure
 from probrec.serving.results import CountPosterior, Result, mean_scorer
 from probrec.sparse.counts import TextData
 from probrec.text.item_text import ItemText
@@ -90,17 +90,14 @@ class TextModel(CountModel):
     ) -> Posterior:
         """The posterior with rows for the new items at its end."""
         from_text = self.new_item_sites(posterior, known, new)
-        factors = from_text["item_factors"]
-        from_text[structure.item_factors] = factors  # SVI keeps a point's narrow Gamma under another name
+        n_new = from_text["item_factors"].shape[1]
         used = known.used_by_total()
         median_item = used[len(used) // 2]
 
         def new_rows(site: str) -> Marginal:
-            if site not in from_text:
-                return posterior[site].take(np.full(factors.shape[1], median_item))
-            if isinstance(posterior[site], Point):
-                return Point(from_text[site].mean)
-            return from_text[site]
+            if site in from_text:
+                return from_text[site]
+            return posterior[site].take(np.full(n_new, median_item))
 
         sites = _item_sites(posterior, structure)
         return posterior | {site: posterior[site].followed_by(new_rows(site)) for site in sites}

@@ -1,6 +1,5 @@
-"""What text models give to items with no counts, whichever engine fitted them."""
+"""What text models give to items with no counts."""
 
-import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
@@ -27,12 +26,9 @@ def test_a_variant_keeps_new_items_and_words():
     assert {"red", "wine"} & set(fit.top_words(2)["word"])
 
 
-def test_point_factors_from_svi_take_unused_items_new_items_and_new_rows():
-    """SVI's posterior holds them twice: as points, and as the likelihood's narrow Gammas."""
-    fit = pr.fit(PFEP(4, prior="normal"), planted()[0], method="svi", chains=1, steps=5)
+def test_point_factors_take_new_items_and_stay_as_they_are_in_an_update():
+    fit = pr.fit(PFEP(4, prior="normal"), planted()[0], chains=1, seed=1)
     larger = assert_new_items_go_to_their_groups(fit)
-    points = larger.posterior["item_factors"].mean
-    np.testing.assert_allclose(points[0], larger.scorer.item_factors, rtol=1e-4, atol=1e-9)
 
     updated = larger.update(pd.DataFrame({"user": "fresh", "item": ["i0", "i4"]}), refit=False)
     wine, tea = updated.predict([("fresh", "claret"), ("fresh", "sencha")])["prediction"]
