@@ -1,6 +1,5 @@
 """What a model has learned of the items: vectors, similar items, and each factor's items and words."""
 
-
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp

@@ -1,11 +1,11 @@
 """Dropout as a NumPyro handler."""
 
 from collections.abc import Callable
-from typing import Any
 
 from jax.typing import ArrayLike
 from numpyro.primitives import Messenger
 
+from probrec.distributions.traces import Message
 from probrec.sparse.counts import SparseCounts
 
 
@@ -21,7 +21,7 @@ class dropout(Messenger):
         self.rate = rate
         self.mask_seed = salt
 
-    def process_message(self, message: dict[str, Any]) -> None:
+    def process_message(self, message: Message) -> None:
         is_counts = message["type"] == "sample" and isinstance(message["value"], SparseCounts)
         if is_counts and message["infer"].get("dropout", True):
             message["value"] = message["value"].with_dropout(self.rate, self.mask_seed)

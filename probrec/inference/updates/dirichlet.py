@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Generic, NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
-from probrec.inference.updates.poisson import Array
+from probrec.inference.updates import Array
 from probrec.serving.posterior import Gamma
 
 if TYPE_CHECKING:

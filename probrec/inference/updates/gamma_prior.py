@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probrec.inference.updates.poisson import Array
+from probrec.inference.updates import Array
 from probrec.serving.posterior import Gamma
 from probrec.serving.records import Record
 

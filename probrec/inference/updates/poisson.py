@@ -9,18 +9,14 @@ on the device, by `ratio_pass`, and fold-in over padded rows on the host. This m
 """
 
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
+from probrec.inference.updates import Array
 from probrec.serving.histories import Histories
 from probrec.sparse.blocks import map_blocks, row_blocks
-
-if TYPE_CHECKING:
-    import jax
-
-Array = TypeVar("Array", np.ndarray, "jax.Array")
 
 TINY = np.float32(1e-30)
 _FOLD_IN_STEPS = 5

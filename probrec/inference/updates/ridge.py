@@ -6,14 +6,9 @@ multiples, with plain operators, so it serves JAX's tiles and NumPy's padded row
 """
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Generic
 
-import numpy as np
-
-if TYPE_CHECKING:
-    import jax
-
-Array = TypeVar("Array", np.ndarray, "jax.Array")
+from probrec.inference.updates import Array
 
 
 @dataclass(frozen=True)

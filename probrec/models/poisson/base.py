@@ -34,6 +34,7 @@ class CountModel(Model):
     """A NumPyro function that observes `data.counts` with a factorization. SVI and NUTS fit any such."""
 
     result_kind: ClassVar[type[Result]] = CountFactors
+    has_point_estimates: ClassVar[bool] = False  # which NUTS cannot fit
 
     def __call__(self, data: Data) -> None:
         raise NotImplementedError
@@ -52,10 +53,10 @@ class CountModel(Model):
     @property
     def engines(self) -> Mapping[str, EngineSpec]:
         svi_options = (*LOOP_OPTIONS, "dropout", "batch_size", "guide", "optimizer")
-        return {
-            "svi": EngineSpec(self._train_by_svi, svi_options, shards=True, is_hand_written=False),
-            "nuts": EngineSpec(self._train_by_nuts, ("chains", "steps"), is_hand_written=False),
-        }
+        engines = {"svi": EngineSpec(self._train_by_svi, svi_options, shards=True, is_hand_written=False)}
+        if not self.has_point_estimates:
+            engines["nuts"] = EngineSpec(self._train_by_nuts, ("chains", "steps"), is_hand_written=False)
+        return engines
 
     @property
     def cavi(self) -> EngineSpec:
@@ -77,6 +78,8 @@ class CountModel(Model):
 
     def why_not_fitted_by(self, method: str | None, engines: Collection[str]) -> str:
         check_choice("method", method, ["cavi", "svi", "nuts"])
+        if method == "nuts":
+            return f"'nuts' cannot fit point estimates, which {self.name} has. Use 'svi'."
         return (
             "The method 'cavi' has a built-in model's priors and likelihood written into it. "
             "Fit a variant by 'svi'."

@@ -13,8 +13,9 @@ from probrec.data.interactions import Interactions
 from probrec.inference.engine import CountEngine, repeat
 from probrec.inference.start import neighbourhood_counts
 from probrec.inference.svi.guide import parameter
+from probrec.inference.updates import Array
 from probrec.inference.updates.gamma import Prior
-from probrec.inference.updates.poisson import TINY, Array
+from probrec.inference.updates.poisson import TINY
 from probrec.inference.updates.special import log_gamma
 from probrec.inference.weights import weights_as_posterior
 from probrec.models.poisson import hpf_engine, normal_items

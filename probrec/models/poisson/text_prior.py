@@ -39,6 +39,8 @@ class KnownItems(NamedTuple):
 class TextModel(CountModel):
     """A subclass says how it reads the text, in `encode`, and what the text implies, in `new_item_sites`."""
 
+    has_point_estimates = True
+
     def encode(self, data: Interactions) -> ItemText:
         """What the model reads of the items' text."""
         raise NotImplementedError

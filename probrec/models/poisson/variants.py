@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Self, TypeAlias, TypedDict
+from typing import Self, TypeAlias
 
 import jax
 from numpyro import handlers
@@ -13,6 +13,7 @@ from numpyro.primitives import Messenger
 
 from probrec.data.interactions import Interactions
 from probrec.distributions.likelihoods import FactorLikelihood
+from probrec.distributions.traces import Message
 from probrec.errors import InputError, check_choice
 from probrec.models.base import Model, label
 from probrec.models.factors import Data
@@ -124,15 +125,6 @@ class WithPriors(CountModel):
                 raise InputError(f"The prior of {site} must be a NumPyro distribution, not {prior!r}.")
 
 
-class _Message(TypedDict):
-    """The entries of NumPyro's message that `_ReplacePriors` reads."""
-
-    type: str
-    name: str
-    fn: Distribution
-    value: jax.Array
-
-
 class _ReplacePriors(Messenger):
     """A handler that gives the named sites other distributions."""
 
@@ -141,7 +133,7 @@ class _ReplacePriors(Messenger):
         self.priors = priors
         self.earlier_values: dict[str, jax.Array] = {}
 
-    def process_message(self, message: _Message) -> None:
+    def process_message(self, message: Message) -> None:
         if message["type"] != "sample" or message["name"] not in self.priors:
             return
         prior = self.priors[message["name"]]
@@ -149,7 +141,7 @@ class _ReplacePriors(Messenger):
             prior = prior(self.earlier_values)
         message["fn"] = _shaped_like(prior, message["fn"], message["name"])
 
-    def postprocess_message(self, message: _Message) -> None:
+    def postprocess_message(self, message: Message) -> None:
         if message["type"] == "sample":
             self.earlier_values[message["name"]] = message["value"]
 

@@ -4,7 +4,7 @@ from probrec.models.poisson.format1 import is_conjugate, saved_prior
 from probrec.models.poisson.results import GammaFactors
 from probrec.models.saved import SavedParts
 from probrec.models.topics.results import CTMP_WORDS, DirichletTopics, PointTopics
-from probrec.serving.results import CountPosterior, Result
+from probrec.serving.results import CountFactors, CountPosterior, Result
 from probrec.serving.scorers import FactorScorer
 
 
@@ -26,4 +26,6 @@ def upgrade(saved: SavedParts) -> Result | None:
     if saved.name == "ctmp" and is_conjugate(saved):
         user_prior = saved_prior(saved, "user")
         return GammaFactors(scorer, structure, user_prior, None, posterior=posterior, words=CTMP_WORDS)
+    if "ctmp" in (saved.name, settings.get("base")):
+        return CountFactors(scorer, structure, posterior=posterior, words=CTMP_WORDS)
     return None

@@ -98,6 +98,7 @@ class PLSA(TopicModel):
 
     name = "plsa"
     result_kind = PointTopics
+    has_point_estimates = True
     space: ClassVar = {"factors": (4, 128)}
 
     def __call__(self, data: Data) -> None:
