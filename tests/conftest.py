@@ -1,6 +1,7 @@
 import os
 import tempfile
 import warnings
+from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -24,11 +25,17 @@ def pytest_configure(config):
         config.add_cleanup(folder.cleanup)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = os.environ["PROBREC_CACHE"] = folder.name
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
-        # The tests' time goes to compiling, and each worker has a core to itself.
-        os.environ["XLA_FLAGS"] = (
-            f"--xla_backend_optimization_level=1 {os.environ.get('XLA_FLAGS', '')}".strip()
-        )
-        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"  # each worker has a core to itself
+        if config.option.markexpr != "slow":
+            os.environ["XLA_FLAGS"] = " ".join([*quick_compiler_flags(), os.environ.get("XLA_FLAGS", "")])
+
+
+def quick_compiler_flags():
+    """On small data the time goes to compiling. The slow tests run the compiler as users have it."""
+    flags = ["--xla_backend_optimization_level=0"]
+    if version("jaxlib").startswith("0.10."):  # later ones refuse this flag
+        flags.append("--xla_cpu_use_fusion_emitters=false")
+    return flags
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -42,6 +42,7 @@ def test_python_and_command_line_examples(tmp_path, monkeypatch):
     assert len(pd.read_csv("lists.csv")) == 20 * len(pr.load("shop.probrec").users)
 
 
+@pytest.mark.slow
 def test_the_reference_builds(tmp_path):
     subprocess.run([sys.executable, ROOT / "docs" / "reference.py", tmp_path], check=True)
     page = (tmp_path / "probrec.html").read_text(encoding="utf-8")

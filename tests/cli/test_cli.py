@@ -108,6 +108,7 @@ def test_bad_input_gets_a_message_and_touches_no_file(run, line, cause):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
+@pytest.mark.slow
 def test_the_demo_beats_popularity(run):
     *_, hpf, popularity = run("demo").splitlines()
     assert float(hpf.split()[1]) > 2 * float(popularity.split()[1])

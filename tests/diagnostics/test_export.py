@@ -68,6 +68,7 @@ def test_too_large_an_export_is_refused(shop_fit):
         shop_fit.to_arviz(shop_fit.users.ids, shop_fit.items.ids)
 
 
+@pytest.mark.slow
 def test_an_export_allocates_for_its_subset_alone():
     users = np.arange(200_000)
     data = pr.Interactions.from_sparse(sp.coo_array((np.ones(len(users)), (users, users % 30))))
