@@ -30,7 +30,7 @@ _HOMES = {
     "report": "api.report",
     "run_experiment": "selection.experiments",
     "sbc": "api.sbc",
-    "start_params": "models.poisson.start_params",
+    "start_params": "models.declared.start_params",
     "tune": "selection.tune",
     "split": "data.splits",
     "write": "data.io.writing",

@@ -25,8 +25,8 @@ from probrec.api.loading import load
 from probrec.data.interactions import Interactions
 from probrec.data.splits import Split, split
 from probrec.errors import InputError
+from probrec.models.declared.variants import ModelLike, as_model
 from probrec.models.neighbours.popular import Popular
-from probrec.models.poisson.variants import ModelLike, as_model
 from probrec.serving.abilities import EXPLANATIONS, INTERVALS, NEW_ITEMS, NEW_USERS, QUICK_UPDATES
 from probrec.serving.training import Settings
 

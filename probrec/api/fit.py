@@ -28,7 +28,7 @@ from probrec.models.base import Model
 from probrec.serving.abilities import INTERVALS, abilities_of
 from probrec.serving.fitted import Fitted
 from probrec.serving.posterior import Posterior, Structure
-from probrec.serving.results import CountPosterior, Result
+from probrec.serving.results import FactorPosterior, Result
 from probrec.serving.scorers import Scorer
 from probrec.serving.situations import Context
 from probrec.serving.storage import stated_checksum
@@ -107,7 +107,7 @@ class Fit:
     @property
     def structure(self) -> Structure | None:
         """For a factorization of counts, what its sites are for."""
-        return self.result.structure if isinstance(self.result, CountPosterior) else None
+        return self.result.structure if isinstance(self.result, FactorPosterior) else None
 
     @property
     def objective(self) -> list[np.ndarray]:

@@ -7,7 +7,7 @@ from probrec.api.fit import Fit
 from probrec.api.signatures import takes_options
 from probrec.data.interactions import Interactions
 from probrec.inference.options import OPTIONS, FitOptions
-from probrec.models.poisson.variants import ModelLike
+from probrec.models.declared.variants import ModelLike
 from probrec.models.registry import subclass_name
 from probrec.models.training import train
 

@@ -15,7 +15,7 @@ from probrec.text.encoders import Encoder
 
 if TYPE_CHECKING:
     from probrec.inference.options import Guide, Optimizer
-    from probrec.models.poisson.variants import ModelLike
+    from probrec.models.declared.variants import ModelLike
 
 
 def load(

@@ -6,9 +6,9 @@ from probrec.api.fitting import fit
 from probrec.data.interactions import Interactions
 from probrec.diagnostics.sbc import Ranks, rank_truths
 from probrec.errors import InputError, check_count
-from probrec.models.poisson.variants import ModelLike, as_model
+from probrec.models.declared.variants import ModelLike, as_model
 from probrec.serving.fitted import Fitted
-from probrec.serving.results import CountPosterior
+from probrec.serving.results import FactorPosterior
 from probrec.sparse.counts import ModelData
 
 
@@ -33,7 +33,7 @@ def sbc(
     check_count("runs", runs)
     options.setdefault("progress", False)
     model = as_model(model)
-    if not (isinstance(model, Generative) and issubclass(model.result_kind, CountPosterior)):
+    if not (isinstance(model, Generative) and issubclass(model.result_kind, FactorPosterior)):
         raise InputError(f"{model.name} has no posterior of counts, which this needs.")
     blank = ModelData(None, users, items, total=float(users * items), effective_items=float(items))
     resolved = model.resolve(blank)

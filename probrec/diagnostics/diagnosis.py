@@ -17,7 +17,7 @@ from probrec.diagnostics.factor_use import factor_use
 from probrec.diagnostics.predictive import (
     Likelihood,
     Simulator,
-    count_posterior,
+    factor_posterior,
     fitted_likelihood,
     is_binary,
 )
@@ -40,7 +40,7 @@ class Diagnosis:
 
     def __init__(self, fitted: Fitted, model: Model | None) -> None:
         self.fitted = fitted
-        self.result = count_posterior(fitted)
+        self.result = factor_posterior(fitted)
         self._simulator = Simulator(model, fitted, self.result) if callable(model) else None
 
     def simulate(self, draws: int, seed: int) -> Iterator[sp.csr_array]:

@@ -23,7 +23,7 @@ from probrec.diagnostics.prior import PriorDraws, Rows, prior_draws
 from probrec.errors import InputError
 from probrec.serving.fitted import Fitted
 from probrec.serving.posterior import Gamma, Marginal, Point
-from probrec.serving.results import CountPosterior
+from probrec.serving.results import FactorPosterior
 
 MAX_BYTES = 2 * 10**9
 _ARRAYS_PER_PAIR = 7  # five in the tree, and two on the way
@@ -58,7 +58,7 @@ class PosteriorSubset:
     """A fit's posterior for some of its users and items."""
 
     fitted: Fitted
-    result: CountPosterior
+    result: FactorPosterior
     rows: Rows
 
     def to_datatree(

@@ -21,7 +21,7 @@ from probrec.errors import InputError
 from probrec.inference.weights import weights_from
 from probrec.serving.fitted import Fitted
 from probrec.serving.posterior import Structure
-from probrec.serving.results import CountPosterior
+from probrec.serving.results import FactorPosterior
 from probrec.sparse.counts import ModelData
 
 Array = jax.Array | np.ndarray
@@ -37,7 +37,7 @@ class Simulator:
 
     model: ModelFunction
     fitted: Fitted
-    result: CountPosterior
+    result: FactorPosterior
 
     def blank_data(self, n_users: int | None = None, items: np.ndarray | None = None) -> ModelData:
         """Unobserved data of the training data's density, for some of its users and items or for all."""
@@ -70,13 +70,13 @@ class Simulator:
         return handlers.trace(model).get_trace(data)
 
 
-def count_posterior(fitted: Fitted) -> CountPosterior:
-    if not isinstance(fitted.result, CountPosterior):
+def factor_posterior(fitted: Fitted) -> FactorPosterior:
+    if not isinstance(fitted.result, FactorPosterior):
         raise InputError(f"{fitted.training.model} has no posterior of counts, which this needs.")
     return fitted.result
 
 
-def fitted_likelihood(result: CountPosterior, simulator: Simulator | None) -> Likelihood | None:
+def fitted_likelihood(result: FactorPosterior, simulator: Simulator | None) -> Likelihood | None:
     """The likelihood, with its other parameters at their means. A custom one is known only to its model."""
     observed = result.structure.observed
     built_in = LIKELIHOODS.get(result.structure.likelihood)

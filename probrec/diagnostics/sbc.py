@@ -10,7 +10,7 @@ from numpyro import handlers
 from scipy import stats
 
 from probrec.data.interactions import Interactions
-from probrec.diagnostics.predictive import count_posterior
+from probrec.diagnostics.predictive import factor_posterior
 from probrec.distributions.likelihoods import FactorLikelihood
 from probrec.distributions.traces import ModelFunction, Trace
 from probrec.errors import InputError
@@ -41,7 +41,7 @@ def rank_truths(model: ModelFunction, blank: ModelData, fit: Fitter, runs: int, 
         truth = _simulate(model, blank, key)
         if not truth.data.total:
             continue  # leaving runs out by their data does not bias the ranks
-        posterior = count_posterior(fit(truth.data, seed + run)).rates
+        posterior = factor_posterior(fit(truth.data, seed + run)).rates
         drawn = _quantities(_draw_rates(posterior, np.random.default_rng([seed, run])))
         true = _quantities(truth.rates[None]).iloc[0]
         rows.append((drawn < true).mean())

@@ -42,7 +42,7 @@ class Engine(ABC, Generic[State]):
         """The state as a posterior of one chain."""
 
 
-class CountEngine(Engine[State]):
+class FactorEngine(Engine[State]):
     """An engine for a factorization of counts."""
 
     structure: Structure

@@ -5,8 +5,8 @@ from dataclasses import fields
 from probrec.errors import InputError, check_choice
 from probrec.models.base import Model
 from probrec.models.context.split import ContextSplit, without_split
+from probrec.models.declared.variants import ModelLike
 from probrec.models.ensembles.auto import Auto
-from probrec.models.poisson.variants import ModelLike
 from probrec.models.zoo import ZOO
 from probrec.serving.training import Settings, Training
 

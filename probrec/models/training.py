@@ -16,8 +16,8 @@ from probrec.memory import refusing_out_of_memory
 from probrec.models.base import EngineSpec, Model
 from probrec.models.context.split import as_split
 from probrec.models.context.split_engine import FittedModel, fit_in_context
+from probrec.models.declared.variants import ModelLike
 from probrec.models.engines import choose_engine, is_iterative, run_engine
-from probrec.models.poisson.variants import ModelLike
 from probrec.serving.fitted import Fitted, popularity_of
 from probrec.serving.training import Settings, Training
 from probrec.sparse.processes import all_gather

@@ -25,8 +25,8 @@ from probrec.evaluation.cases import (
 from probrec.evaluation.metrics import RANKING
 from probrec.inference.options import FitOptions, check_option_names, shows_bar
 from probrec.models.base import Model
+from probrec.models.declared.variants import ModelLike, as_model
 from probrec.models.engines import is_iterative
-from probrec.models.poisson.variants import ModelLike, as_model
 from probrec.models.training import train
 from probrec.selection.comparison import Comparison, paired_figures
 from probrec.serving.fitted import Fitted

@@ -12,8 +12,8 @@ from probrec.errors import InputError, check_count, check_positive
 from probrec.evaluation.validation import validation_parts
 from probrec.inference.options import FitOptions, check_option_names, shows_bar
 from probrec.models.base import Model, SearchSpace
+from probrec.models.declared.variants import ModelLike, as_model
 from probrec.models.ensembles.search import Search
-from probrec.models.poisson.variants import ModelLike, as_model
 
 
 @dataclass(frozen=True)

@@ -101,10 +101,10 @@ class WordSite(Record):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CountPosterior(Result):
+class FactorPosterior(Result):
     """A posterior of the factors of counts, which the diagnostics read. Its scores may hold more."""
 
-    kind = "count-posterior"
+    kind = "factor-posterior"
 
     scorer: FactorScorer
     structure: Structure
@@ -126,7 +126,7 @@ class CountPosterior(Result):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CountFactors(CountPosterior):
+class CountFactors(FactorPosterior):
     """Scores that are the posterior's expected counts, as for any variant. It has intervals, and explains."""
 
     kind = "count-factors"

@@ -10,7 +10,7 @@ from logs import file
 import probrec as pr
 from probrec.data.feedback import bulk_limit
 from probrec.models import EASE, HPF, MF, Bias, GraphItem, Popular, make_model
-from probrec.models.poisson.variants import Variant
+from probrec.models.declared.variants import Variant
 from probrec.testing import planted
 
 RATINGS = " / ".join(

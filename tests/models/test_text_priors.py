@@ -6,7 +6,7 @@ import pytest
 import probrec as pr
 from probrec.inference.options import FitOptions
 from probrec.models import CTMP, PFEP
-from probrec.models.poisson.base import svi_engine
+from probrec.models.declared.base import svi_engine
 
 K = 3
 VECTORS = np.random.default_rng(1).normal(size=(39, K))

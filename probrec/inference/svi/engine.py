@@ -16,7 +16,7 @@ from numpyro.infer.svi import SVIState
 from probrec.data.interactions import Interactions
 from probrec.distributions.dropout import dropout as with_dropout
 from probrec.distributions.traces import ModelFunction, Params, freeze_params
-from probrec.inference.engine import CountEngine, repeat
+from probrec.inference.engine import FactorEngine, repeat
 from probrec.inference.svi import warm_start
 from probrec.inference.svi.analysis import ModelAnalysis
 from probrec.inference.svi.elbo import ClosedFormELBO, Objective
@@ -60,7 +60,7 @@ class StepInputs(NamedTuple):
     user_weights: jax.Array | None = None  # if the data is a minibatch
 
 
-class ConjugateSVI(CountEngine[State]):
+class ConjugateSVI(FactorEngine[State]):
     """SVI with the default guide.
 
     Args:
@@ -73,11 +73,11 @@ class ConjugateSVI(CountEngine[State]):
         self,
         model: ModelFunction,
         data: Interactions,
-        default_start: Callable[[Interactions, int], CountEngine[DefaultStartState]],
+        default_start: Callable[[Interactions, int], FactorEngine[DefaultStartState]],
         dropout: float = 0.0,
         optimizer: Optimizer | None = None,
         batch_size: int | None = None,
-        start: CountEngine[StartState] | None = None,
+        start: FactorEngine[StartState] | None = None,
     ) -> None:
         analysis = ModelAnalysis(model, data)
         self.analysis = analysis

@@ -15,7 +15,7 @@ from numpyro.infer.svi import SVIState
 
 from probrec.distributions.traces import ModelFunction, Params, freeze_params
 from probrec.errors import InputError
-from probrec.inference.engine import CountEngine, repeat
+from probrec.inference.engine import FactorEngine, repeat
 from probrec.inference.svi.elbo import ClosedFormELBO
 from probrec.inference.svi.engine import GRADIENT_WINDOW, ConjugateSVI, State, StepInputs
 from probrec.inference.svi.optimizer import default_optimizer
@@ -32,7 +32,7 @@ _IMITATION_STEPS = 200
 _IMITATION_RATE = 0.3
 
 
-class GuidedSVI(CountEngine[State]):
+class GuidedSVI(FactorEngine[State]):
     """The user's guide first learns to imitate the start of `default`, the engine with the default guide."""
 
     window = GRADIENT_WINDOW

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from probrec.distributions.traces import Params
-from probrec.inference.engine import CountEngine
+from probrec.inference.engine import FactorEngine
 from probrec.inference.svi.analysis import ModelAnalysis
 from probrec.inference.svi.guide import Site, parameter
 from probrec.inference.weights import weights_from
@@ -42,7 +42,7 @@ class WarmUp(NamedTuple):
     mask_seed: int
 
 
-def warm_up(engine: CountEngine[StartState], rng: np.random.Generator) -> WarmUp:
+def warm_up(engine: FactorEngine[StartState], rng: np.random.Generator) -> WarmUp:
     state = engine.init(rng)
     return WarmUp(engine.posterior(state), engine.structure, int(state.mask_seed))
 

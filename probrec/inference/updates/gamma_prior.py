@@ -9,6 +9,8 @@ from probrec.inference.updates import Array
 from probrec.serving.posterior import Gamma
 from probrec.serving.records import Record
 
+DEFAULT_RATE_SHAPE = 3.0  # of HPF. PFEP has no other
+
 
 @dataclass(frozen=True)
 class GammaPrior(Record):

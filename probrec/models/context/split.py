@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from probrec.data.interactions import Interactions
 from probrec.errors import InputError, check_share
 from probrec.models.base import EngineSpec, Model
-from probrec.models.poisson.variants import ModelLike, as_model
+from probrec.models.declared.variants import ModelLike, as_model
 
 
 @dataclass(frozen=True)

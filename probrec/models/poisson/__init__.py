@@ -1,1 +1,1 @@
-"""Poisson factorization of counts: HPF, PFEP and variants."""
+"""Poisson factorization of counts: HPF and PFEP."""

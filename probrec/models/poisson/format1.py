@@ -1,7 +1,7 @@
 """The results of the files of format 1 that hold HPF, PFEP, or a variant."""
 
-from probrec.inference.updates.gamma_prior import GammaPrior
-from probrec.models.poisson.results import DEFAULT_RATE_SHAPE, GammaFactors, pfep_word_site
+from probrec.inference.updates.gamma_prior import DEFAULT_RATE_SHAPE, GammaPrior
+from probrec.models.poisson.results import GammaFactors, pfep_word_site
 from probrec.models.saved import SavedParts
 from probrec.serving.posterior import Draws, Gamma, Samples
 from probrec.serving.results import CountFactors, Result

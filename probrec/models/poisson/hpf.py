@@ -1,4 +1,4 @@
-"""Hierarchical Poisson factorization (Gopalan, Hofman and Blei 2015)."""
+"""Hierarchical Poisson factorization (Gopalan, Hofman and Blei 2015). `inference/hpf_ascent.py` fits it."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -19,19 +19,19 @@ from probrec.distributions.likelihoods import (
     PoissonFactorization,
 )
 from probrec.errors import check_choice, check_flag, check_positive
-from probrec.inference.updates.gamma_prior import GammaPrior
+from probrec.inference.hpf_ascent import DEFAULT_SHAPE, HPFAscent, Settings, typical_factor
+from probrec.inference.updates.gamma_prior import DEFAULT_RATE_SHAPE, GammaPrior
 from probrec.models.base import EngineSpec
+from probrec.models.declared.base import DeclaredModel
+from probrec.models.declared.variants import Prior, WithPriors
 from probrec.models.factors import Data, check_factors, default_factors
-from probrec.models.poisson.base import CountModel
-from probrec.models.poisson.hpf_engine import DEFAULT_SHAPE, HPFAscent, Settings, typical_factor
-from probrec.models.poisson.results import DEFAULT_RATE_SHAPE, GammaFactors
-from probrec.models.poisson.variants import Prior, WithPriors
+from probrec.models.poisson.results import GammaFactors
 from probrec.serving.posterior import Posterior, Structure
-from probrec.serving.results import CountPosterior
+from probrec.serving.results import FactorPosterior
 
 
 @dataclass(frozen=True)
-class HPF(CountModel):
+class HPF(DeclaredModel):
     """Hierarchical Poisson factorization, for counts and implicit feedback.
 
         user_rate[u]       ~ Gamma(rate_shape, rate_shape / mean_user_rate)
@@ -116,7 +116,7 @@ class HPF(CountModel):
     def variant_start(self, data: Interactions) -> None:
         """None, as the default start is HPF's too, and leaves the factors' scale to the variant's priors."""
 
-    def result(self, posterior: Posterior, structure: Structure, is_conjugate: bool) -> CountPosterior:
+    def result(self, posterior: Posterior, structure: Structure, is_conjugate: bool) -> FactorPosterior:
         if not is_conjugate:
             return super().result(posterior, structure, is_conjugate)
         settings = self.resolved_settings()

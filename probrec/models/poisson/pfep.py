@@ -19,7 +19,7 @@ from probrec.models.poisson.results import GammaFactors, pfep_word_site
 from probrec.models.poisson.text_layer import Network, linear_network, sum_of_squares
 from probrec.models.poisson.text_prior import KnownItems, TextModel
 from probrec.serving.posterior import Posterior, Structure
-from probrec.serving.results import CountPosterior, WordSite
+from probrec.serving.results import FactorPosterior, WordSite
 from probrec.serving.training import Settings
 from probrec.sparse.counts import TextData
 from probrec.text.encoders import Encoder
@@ -186,7 +186,7 @@ class PFEP(TextModel):
         hpf = model.without_text().coordinate_ascent(data, dropout)
         return GammaAscent(hpf, model.shape_prior, settings, data)
 
-    def result(self, posterior: Posterior, structure: Structure, is_conjugate: bool) -> CountPosterior:
+    def result(self, posterior: Posterior, structure: Structure, is_conjugate: bool) -> FactorPosterior:
         if not is_conjugate:
             return super().result(posterior, structure, is_conjugate)
         words = self.word_site(posterior)

@@ -10,7 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from probrec.data.interactions import Interactions
-from probrec.inference.engine import CountEngine, repeat
+from probrec.inference import hpf_ascent
+from probrec.inference.engine import FactorEngine, repeat
+from probrec.inference.hpf_ascent import HPFAscent
 from probrec.inference.start import neighbourhood_counts
 from probrec.inference.svi.guide import parameter
 from probrec.inference.updates import Array
@@ -18,8 +20,7 @@ from probrec.inference.updates.gamma import Prior
 from probrec.inference.updates.poisson import TINY
 from probrec.inference.updates.special import log_gamma
 from probrec.inference.weights import weights_as_posterior
-from probrec.models.poisson import hpf_engine, normal_items
-from probrec.models.poisson.hpf_engine import HPFAscent
+from probrec.models.poisson import normal_items
 from probrec.models.poisson.normal_items import NormalPrior
 from probrec.models.poisson.regression import NetworkState, Regression, regress
 from probrec.models.poisson.results import WEIGHTS_SITE
@@ -59,7 +60,7 @@ class ShapePrior(NamedTuple):
 
 
 class GammaState(NamedTuple):
-    factors: hpf_engine.State
+    factors: hpf_ascent.State
     network: NetworkState
     prior_shape: jax.Array  # items × factors, from the network's outputs
     log_normaliser: jax.Array  # by item, of the prior with those shapes
@@ -81,7 +82,7 @@ class NormalState(NamedTuple):
 State = TypeVar("State", GammaState, NormalState)
 
 
-class _Alternation(CountEngine[State]):
+class _Alternation(FactorEngine[State]):
     """When the factors are swept, and when the network is updated. A subclass does each of the two."""
 
     def __init__(self, settings: NetworkSettings, importance: np.ndarray) -> None:

@@ -14,7 +14,6 @@ from probrec.serving.posterior import Gamma, Posterior, Structure, marginal
 from probrec.serving.results import CountFactors, WordSite, mean_scorer
 from probrec.serving.scorers import FactorScorer, side_by_side
 
-DEFAULT_RATE_SHAPE = 3.0  # of HPF. PFEP has no other
 WEIGHTS_SITE = "network$params"  # of PFEP's network, as NumPyro names it
 
 

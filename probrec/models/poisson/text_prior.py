@@ -13,12 +13,12 @@ from probrec.data.interactions import Interactions
 from probrec.errors import InputError
 from probrec.inference.options import FitOptions
 from probrec.models.base import Trained
+from probrec.models.declared.base import DeclaredModel, Method
+from probrec.models.declared.variants import Prior, WithPriors
 from probrec.models.factors import Data
-from probrec.models.poisson.base import CountModel, Method
-from probrec.models.poisson.variants import Prior, WithPriors
 from probrec.serving.abilities import NewItems
 from probrec.serving.posterior import Marginal, Posterior, Structure
-from probrec.serving.results import CountPosterior, Result, mean_scorer
+from probrec.serving.results import FactorPosterior, Result, mean_scorer
 from probrec.sparse.counts import TextData
 from probrec.text.item_text import ItemText
 
@@ -36,7 +36,7 @@ class KnownItems(NamedTuple):
 
 
 @dataclass(frozen=True)
-class TextModel(CountModel):
+class TextModel(DeclaredModel):
     """A subclass says how it reads the text, in `encode`, and what the text implies, in `new_item_sites`."""
 
     has_point_estimates = True
@@ -68,7 +68,7 @@ class TextModel(CountModel):
         return TextVariant(self, priors)
 
     def add_items(self, result: Result, new: NewItems) -> tuple[Result, ItemText]:
-        assert isinstance(result, CountPosterior)
+        assert isinstance(result, FactorPosterior)
         known = KnownItems(new.old_text, new.old_totals)
         new_text = new.encoded()
         posterior = self._with_new_items(result.posterior, result.structure, known, new_text)
@@ -110,7 +110,7 @@ class TextModel(CountModel):
         trained = super()._train(method, used, options)
 
         result = trained.result
-        assert isinstance(result, CountPosterior)
+        assert isinstance(result, FactorPosterior)
         totals = data.matrix.sum(axis=0)
         posterior = self.resolve(used).with_unused_items(result.posterior, result.structure, text, totals)
         return replace(trained, result=_with_posterior(result, posterior), notes=list(text.notes), text=text)
@@ -133,5 +133,5 @@ def _item_sites(posterior: Posterior, structure: Structure) -> list[str]:
     return [site for site in posterior if structure.sides.get(site) == "item"]
 
 
-def _with_posterior(result: CountPosterior, posterior: Posterior) -> CountPosterior:
+def _with_posterior(result: FactorPosterior, posterior: Posterior) -> FactorPosterior:
     return replace(result, scorer=mean_scorer(posterior, result.structure), posterior=posterior)

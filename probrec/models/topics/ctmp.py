@@ -23,7 +23,7 @@ from probrec.models.topics.multinomial import multinomial_rows
 from probrec.models.topics.results import CTMP_WORDS
 from probrec.models.topics.word_topics import WORD_SMOOTHING, infer_shares
 from probrec.serving.posterior import Point, Posterior, Structure, join_chains
-from probrec.serving.results import CountPosterior, WordSite
+from probrec.serving.results import FactorPosterior, WordSite
 from probrec.sparse.counts import SparseCounts, TextData
 from probrec.text.item_text import ItemText
 
@@ -107,7 +107,7 @@ class CTMP(TextModel):
         topic_settings = TopicSettings(float(self.alpha), self.ope_steps, self.warm_start, self.exact_topics)
         return CTMPAscent(data, words, NormalPrior.of(self, data), topic_settings, dropout)
 
-    def result(self, posterior: Posterior, structure: Structure, is_conjugate: bool) -> CountPosterior:
+    def result(self, posterior: Posterior, structure: Structure, is_conjugate: bool) -> FactorPosterior:
         if not is_conjugate:
             return super().result(posterior, structure, is_conjugate)
         assert self.mean_user_rate is not None

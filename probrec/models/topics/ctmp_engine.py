@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from probrec.data.interactions import Interactions
-from probrec.inference.engine import CountEngine, repeat
+from probrec.inference.engine import FactorEngine, repeat
 from probrec.inference.sweeps import WARM_UP_SWEEPS
 from probrec.inference.updates import dirichlet, ope
 from probrec.models.poisson import normal_items
@@ -47,7 +47,7 @@ class TopicSettings(NamedTuple):
     exact_topics: bool
 
 
-class CTMPAscent(CountEngine[State]):
+class CTMPAscent(FactorEngine[State]):
     structure = Structure(
         "user_factors",
         "item_factors",

@@ -4,7 +4,7 @@ from probrec.models.poisson.format1 import is_conjugate, saved_prior
 from probrec.models.poisson.results import GammaFactors
 from probrec.models.saved import SavedParts
 from probrec.models.topics.results import CTMP_WORDS, DirichletTopics, PointTopics
-from probrec.serving.results import CountFactors, CountPosterior, Result
+from probrec.serving.results import CountFactors, FactorPosterior, Result
 from probrec.serving.scorers import FactorScorer
 
 
@@ -18,7 +18,7 @@ def upgrade(saved: SavedParts) -> Result | None:
         return None
 
     if saved.name == "neglda" and settings["weight"]:
-        return CountPosterior(scorer, structure, posterior=posterior)
+        return FactorPosterior(scorer, structure, posterior=posterior)
     if saved.name == "lda" and is_conjugate(saved):
         return DirichletTopics(scorer, structure, settings["alpha"], settings["eta"], posterior=posterior)
     if saved.name == "plsa" and is_conjugate(saved):

@@ -12,8 +12,8 @@ from numpyro.primitives import Messenger
 from probrec.data.interactions import Interactions
 from probrec.distributions.traces import Message, is_latent
 from probrec.errors import InputError
+from probrec.models.declared.base import DeclaredModel
 from probrec.models.factors import Data
-from probrec.models.poisson.base import CountModel
 from probrec.models.topics.lda import LDA
 from probrec.models.topics.lda_engine import LDAAscent
 from probrec.serving.training import Settings
@@ -40,7 +40,7 @@ Declaration = Callable[[Documents], None]
 
 
 @dataclass(frozen=True)
-class Half(CountModel):
+class Half(DeclaredModel):
     """The sites of one half of a declaration, under LDA's names, as a function of that half's documents."""
 
     name = LDA.name

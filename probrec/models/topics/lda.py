@@ -12,14 +12,14 @@ import numpyro.distributions as dist
 from probrec.data.interactions import Interactions
 from probrec.errors import check_positive
 from probrec.models.base import EngineSpec, SearchSpace
+from probrec.models.declared.base import DeclaredModel
+from probrec.models.declared.variants import Prior, WithPriors
 from probrec.models.factors import Data, check_factors, default_factors
-from probrec.models.poisson.base import CountModel
-from probrec.models.poisson.variants import Prior, WithPriors
 from probrec.models.topics.lda_engine import LDAAscent, PLSAAscent
 from probrec.models.topics.multinomial import multinomial_rows
 from probrec.models.topics.results import DirichletTopics, PointTopics
 from probrec.serving.posterior import Posterior, Structure
-from probrec.serving.results import CountPosterior, Result, mean_scorer
+from probrec.serving.results import FactorPosterior, Result, mean_scorer
 
 
 def topic_model(data: Data, n_topics: int, alpha: float, eta: float, is_point: bool = False) -> None:
@@ -33,7 +33,7 @@ def topic_model(data: Data, n_topics: int, alpha: float, eta: float, is_point: b
 
 
 @dataclass(frozen=True)
-class TopicModel(CountModel):
+class TopicModel(DeclaredModel):
     """A model whose factors are topics."""
 
     factors: int | None = None
@@ -81,7 +81,7 @@ class LDA(TopicModel):
     def coordinate_ascent(self, data: Interactions, dropout: float = 0.0) -> LDAAscent:
         return LDAAscent(data, self.n_topics(data), self.alpha, self.eta, dropout)
 
-    def result(self, posterior: Posterior, structure: Structure, is_conjugate: bool) -> CountPosterior:
+    def result(self, posterior: Posterior, structure: Structure, is_conjugate: bool) -> FactorPosterior:
         if not is_conjugate:
             return super().result(posterior, structure, is_conjugate)
         scorer = mean_scorer(posterior, structure)
@@ -111,7 +111,7 @@ class PLSA(TopicModel):
     def coordinate_ascent(self, data: Interactions, dropout: float = 0.0) -> PLSAAscent:
         return PLSAAscent(data, self.n_topics(data), dropout)
 
-    def result(self, posterior: Posterior, structure: Structure, is_conjugate: bool) -> CountPosterior:
+    def result(self, posterior: Posterior, structure: Structure, is_conjugate: bool) -> FactorPosterior:
         if not is_conjugate:
             return super().result(posterior, structure, is_conjugate)
         return PointTopics(mean_scorer(posterior, structure), structure, posterior=posterior)

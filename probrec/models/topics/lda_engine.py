@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from probrec.data.interactions import Interactions
-from probrec.inference.engine import CountEngine, repeat
+from probrec.inference.engine import FactorEngine, repeat
 from probrec.inference.start import neighbourhood_counts
 from probrec.inference.sweeps import WARM_UP_SWEEPS, Masking, first_counters
 from probrec.inference.updates import dirichlet
@@ -39,7 +39,7 @@ class Settings(NamedTuple):
     dropout: float | None
 
 
-class LDAAscent(CountEngine[State]):
+class LDAAscent(FactorEngine[State]):
     structure = STRUCTURE
     is_point = False
     warm_up = WARM_UP_SWEEPS

@@ -11,14 +11,14 @@ from probrec.data.interactions import Interactions
 from probrec.errors import InputError, check_choice, check_non_negative, check_positive
 from probrec.inference.options import FitOptions
 from probrec.models.base import EngineSpec, Trained
+from probrec.models.declared.variants import Prior, WithPriors
 from probrec.models.engines import usable_engines
 from probrec.models.factors import Data
-from probrec.models.poisson.variants import Prior, WithPriors
 from probrec.models.topics.halves import NEGATIVE_PREFIX, Documents, Half, check_independent
 from probrec.models.topics.lda import LDA, topic_model
 from probrec.models.topics.negatives import SAMPLERS, Sampler, negative_documents
 from probrec.models.topics.neglda_engine import Task, fit_halves
-from probrec.serving.results import CountPosterior
+from probrec.serving.results import FactorPosterior
 from probrec.sparse.similarity import SIMILARITIES
 
 
@@ -35,7 +35,7 @@ class NegLDA(LDA):
     """
 
     name = "neglda"
-    result_kind = CountPosterior
+    result_kind = FactorPosterior
     space: ClassVar = {**LDA.space, "weight": (0.01, 10.0), "sampler": list(SAMPLERS)}
 
     weight: float = 1.0

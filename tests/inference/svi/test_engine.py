@@ -7,8 +7,8 @@ from variants import conjugate
 import probrec as pr
 from probrec.inference.loop import Stopping, run_chains
 from probrec.inference.options import FitOptions
-from probrec.models.poisson.base import svi_engine
-from probrec.models.poisson.variants import Variant
+from probrec.models.declared.base import svi_engine
+from probrec.models.declared.variants import Variant
 
 FLAT_HPF = pr.models.HPF(2, hierarchical=False)
 WITH_GRADIENT_SITE = Variant(lambda data: conjugate(data, k=2))

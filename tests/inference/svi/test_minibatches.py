@@ -10,10 +10,10 @@ import variants
 from numpyro.infer.util import log_density
 
 import probrec as pr
+from probrec.inference.hpf_ascent import default_start
 from probrec.inference.svi.analysis import ModelAnalysis
 from probrec.inference.svi.engine import ConjugateSVI
 from probrec.inference.svi.minibatches import Minibatches
-from probrec.models.poisson.hpf_engine import default_start
 
 
 def first_users(data, n):

@@ -12,8 +12,8 @@ from scipy import optimize, special, stats
 from support import count_compilations
 
 import probrec as pr
+from probrec.inference.hpf_ascent import HPFAscent
 from probrec.models import HPF
-from probrec.models.poisson.hpf_engine import HPFAscent
 from probrec.serving.posterior import Gamma
 from probrec.sparse.counts import dropout_scale
 

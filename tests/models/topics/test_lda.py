@@ -11,7 +11,7 @@ from support import count_compilations
 import probrec as pr
 from probrec.inference.options import FitOptions
 from probrec.models import LDA, PLSA
-from probrec.models.poisson.base import svi_engine
+from probrec.models.declared.base import svi_engine
 from probrec.models.topics.results import NO_PRIOR
 from probrec.serving.abilities import abilities_of
 from probrec.sparse.counts import dropout_scale

@@ -1,4 +1,4 @@
-"""Coordinate ascent for HPF."""
+"""Coordinate ascent for HPF. It is no part of HPF's folder, as its warm-up also starts every variant."""
 
 import math
 from functools import partial
@@ -8,16 +8,14 @@ import jax
 import numpy as np
 
 from probrec.data.interactions import Interactions
-from probrec.inference.engine import CountEngine, repeat
+from probrec.inference.engine import FactorEngine, repeat
 from probrec.inference.start import neighbourhood_counts
 from probrec.inference.sweeps import WARM_UP_SWEEPS, Masking, first_counters
 from probrec.inference.updates.gamma import Prior, Side, summarise, updated_side
-from probrec.inference.updates.gamma_prior import GammaPrior
-from probrec.models.factors import Data
-from probrec.models.poisson.results import DEFAULT_RATE_SHAPE
+from probrec.inference.updates.gamma_prior import DEFAULT_RATE_SHAPE, GammaPrior
 from probrec.serving.posterior import Posterior, Structure
 from probrec.sparse.compiler import column_sums, jit
-from probrec.sparse.counts import SparseCounts
+from probrec.sparse.counts import ModelData, SparseCounts
 from probrec.sparse.kernel import ratio_pass
 
 DEFAULT_SHAPE = 0.1
@@ -38,7 +36,7 @@ class State(NamedTuple):
     mask_seed: jax.Array
 
 
-class HPFAscent(CountEngine[State]):
+class HPFAscent(FactorEngine[State]):
     def __init__(self, settings: Settings, data: Interactions, dropout: float = 0.0) -> None:
         self._settings = settings
         self._data = data
@@ -119,7 +117,7 @@ def _advance(
     return repeat(lambda state: _sweep(state, counts, user_prior, item_prior, dropout), state, steps)
 
 
-def typical_factor(data: Data, factors: int) -> float:
+def typical_factor(data: Interactions | ModelData, factors: int) -> float:
     """The value that, in every factor of every user and item, gives the data's mean count."""
     return math.sqrt(max(data.total, 1e-6) / (data.n_users * data.n_items * factors))
 

@@ -8,15 +8,15 @@ from typing import Any, ClassVar, Self, TypeAlias
 from probrec.data.interactions import Interactions
 from probrec.errors import InputError, check_choice
 from probrec.inference import nuts
-from probrec.inference.engine import CountEngine
+from probrec.inference.engine import FactorEngine
+from probrec.inference.hpf_ascent import default_start
 from probrec.inference.options import FitOptions
 from probrec.inference.svi.analysis import ModelAnalysis
 from probrec.models.base import LOOP_OPTIONS, EngineSpec, Model, Trained
 from probrec.models.engines import iterate, usable_engines
 from probrec.models.factors import Data, check_room
-from probrec.models.poisson.hpf_engine import default_start
 from probrec.serving.posterior import Posterior, Structure
-from probrec.serving.results import CountFactors, CountPosterior, Result, WordSite, mean_scorer
+from probrec.serving.results import CountFactors, FactorPosterior, Result, WordSite, mean_scorer
 
 _MAX_DEFAULT_CHAINS = 8
 _DEFAULT_WORK = 8_000_000  # of a sweep of all the chains, in non-zeros
@@ -24,13 +24,13 @@ _WORK_PER_ROW = 20  # a user or an item costs a sweep about as much as this many
 _DEFAULT_NUTS_CHAINS = 4
 _DEFAULT_NUTS_DRAWS = 300
 
-SomeEngine: TypeAlias = CountEngine[Any]  # each engine's state has a type of its own
+SomeEngine: TypeAlias = FactorEngine[Any]  # each engine's state has a type of its own
 # It fits a model whose settings are resolved, with options that give the number of chains.
-Method: TypeAlias = Callable[["CountModel", Interactions, FitOptions], Trained]
+Method: TypeAlias = Callable[["DeclaredModel", Interactions, FitOptions], Trained]
 
 
 @dataclass(frozen=True)
-class CountModel(Model):
+class DeclaredModel(Model):
     """A NumPyro function that observes `data.counts` with a factorization. SVI and NUTS fit any such."""
 
     result_kind: ClassVar[type[Result]] = CountFactors
@@ -91,7 +91,7 @@ class CountModel(Model):
 
     # What they give
 
-    def result(self, posterior: Posterior, structure: Structure, is_conjugate: bool) -> CountPosterior:
+    def result(self, posterior: Posterior, structure: Structure, is_conjugate: bool) -> FactorPosterior:
         """`is_conjugate` says that the model's hand-written updates hold for this posterior."""
         scorer = mean_scorer(posterior, structure)
         return CountFactors(scorer, structure, posterior=posterior, words=self.word_site(posterior))
@@ -124,7 +124,7 @@ def default_chains(data: Interactions) -> int:
     return max(1, min(_MAX_DEFAULT_CHAINS, _DEFAULT_WORK // work))
 
 
-def svi_engine(model: CountModel, data: Interactions, options: FitOptions) -> SomeEngine:
+def svi_engine(model: DeclaredModel, data: Interactions, options: FitOptions) -> SomeEngine:
     from probrec.inference.svi.engine import ConjugateSVI  # optax is slow to import
     from probrec.inference.svi.guided_engine import GuidedSVI
 
@@ -143,20 +143,20 @@ def _with_chains(options: FitOptions, default: int) -> FitOptions:
     return replace(options, chains=options.chains or default)
 
 
-def _run_cavi(model: CountModel, data: Interactions, options: FitOptions) -> Trained:
+def _run_cavi(model: DeclaredModel, data: Interactions, options: FitOptions) -> Trained:
     engine = model.coordinate_ascent(data, options.dropout)
     result_of = partial(model.result, structure=engine.structure, is_conjugate=True)
     return iterate(model, engine, data, options, result_of)
 
 
-def _run_svi(model: CountModel, data: Interactions, options: FitOptions) -> Trained:
+def _run_svi(model: DeclaredModel, data: Interactions, options: FitOptions) -> Trained:
     engine = svi_engine(model, data, options)
     is_conjugate = options.guide is None and "cavi" in usable_engines(model)
     result_of = partial(model.result, structure=engine.structure, is_conjugate=is_conjugate)
     return iterate(model, engine, data, options, result_of)
 
 
-def _run_nuts(model: CountModel, data: Interactions, options: FitOptions) -> Trained:
+def _run_nuts(model: DeclaredModel, data: Interactions, options: FitOptions) -> Trained:
     chains = options.chains or _DEFAULT_NUTS_CHAINS
     draws = options.steps or _DEFAULT_NUTS_DRAWS
     analysis = ModelAnalysis(model, data)

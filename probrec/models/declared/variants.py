@@ -16,8 +16,8 @@ from probrec.distributions.likelihoods import FactorLikelihood
 from probrec.distributions.traces import Message
 from probrec.errors import InputError, check_choice
 from probrec.models.base import Model, label
+from probrec.models.declared.base import DeclaredModel, SomeEngine
 from probrec.models.factors import Data
-from probrec.models.poisson.base import CountModel, SomeEngine
 from probrec.serving.posterior import Posterior
 from probrec.serving.results import WordSite
 from probrec.serving.training import Settings
@@ -29,7 +29,7 @@ ModelLike = Model | Declaration  # what `fit` takes
 
 
 @dataclass(frozen=True)
-class Variant(CountModel):
+class Variant(DeclaredModel):
     """A NumPyro function of the data, which observes `data.counts` with `PoissonFactorization`."""
 
     name = "variant"
@@ -75,12 +75,12 @@ def _likelihood_kinds(function: Declaration, data: Interactions) -> set[str]:
 
 
 @dataclass(frozen=True)
-class WithPriors(CountModel):
+class WithPriors(DeclaredModel):
     """A built-in model with some of its priors replaced."""
 
     name = "variant"
 
-    base: CountModel
+    base: DeclaredModel
     priors: Mapping[str, Prior]  # by site
 
     def __call__(self, data: Data) -> None:

@@ -4,9 +4,9 @@ import jax
 import numpy as np
 
 from probrec.data.interactions import Interactions
+from probrec.inference.hpf_ascent import default_start
 from probrec.inference.svi.engine import ConjugateSVI
-from probrec.models.poisson.hpf_engine import default_start
-from probrec.models.poisson.variants import Declaration
+from probrec.models.declared.variants import Declaration
 
 
 def start_params(model: Declaration, data: Interactions, seed: int = 0) -> dict[str, jax.Array]:
