@@ -1,6 +1,7 @@
 """The families' own results and scorers. Importing them lets a file name them, and loads no JAX."""
 
 import probrec.models.ensembles.scorers
+import probrec.models.gaussian.bpr_results
 import probrec.models.gaussian.results
 import probrec.models.neighbours.results
 import probrec.models.neural.results

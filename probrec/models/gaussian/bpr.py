@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar, NamedTuple, Self
 
 import numpyro
@@ -13,7 +14,7 @@ from probrec.models.base import EngineSpec, SearchSpace, Trained
 from probrec.models.engines import iterate
 from probrec.models.factors import check_factors, check_room, default_factors, typical_length
 from probrec.models.gaussian.base import GaussianModel, hand_written, normal_factors
-from probrec.models.gaussian.results import GaussianFactors, bpr_result
+from probrec.models.gaussian.bpr_results import PreferenceFactors, bpr_result
 from probrec.sparse.pairs import Unused, preference_sum
 
 
@@ -33,7 +34,7 @@ class BPR(GaussianModel):
     """
 
     name = "bpr"
-    result_kind = GaussianFactors
+    result_kind = PreferenceFactors
     space: ClassVar[SearchSpace] = {"factors": (16, 128), "regularization": (0.1, 10.0)}
 
     factors: int | None = None
@@ -57,7 +58,8 @@ class BPR(GaussianModel):
         settings = self.settings_for(data)
         check_room(self.name, settings.factors, options.chains or 1, data)
         engine = BPRAscent(data, settings.factors, settings.regularization, settings.negatives)
-        return iterate(self.resolve(data), engine, data, options, bpr_result)
+        result_of = partial(bpr_result, regularization=settings.regularization)
+        return iterate(self.resolve(data), engine, data, options, result_of)
 
     def resolve(self, data: Interactions) -> Self:
         """The same model, with every setting that was left to the data filled in."""

@@ -1,6 +1,7 @@
 """The results of this family's files of format 1."""
 
-from probrec.models.gaussian.results import GaussianFactors, mf_result, wmf_result
+from probrec.models.gaussian.bpr_results import PreferenceFactors
+from probrec.models.gaussian.results import mf_result, wmf_result
 from probrec.models.saved import SavedParts
 from probrec.serving.results import Result
 from probrec.serving.scorers import FactorScorer
@@ -13,7 +14,7 @@ def upgrade(saved: SavedParts) -> Result | None:
         return None
     match name:
         case "bpr":
-            return GaussianFactors(scorer, posterior=posterior)
+            return PreferenceFactors(scorer, settings["regularization"], posterior=posterior)
         case "wmf":
             return wmf_result(posterior, settings["regularization"], settings["confidence"], scorer)
         case "mf":

@@ -34,7 +34,7 @@ _MIN_GROWTH = {"user": 0.03, "item": 0.1}  # of a row's entries, for an update t
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GaussianFactors(Result):
-    """Signed factors of users and items, with no regression to serve a new user."""
+    """Signed factors of users and items. A subclass adds the regression that serves a new user."""
 
     kind = "gaussian-factors"
 
@@ -90,25 +90,19 @@ class RidgeFactors(GaussianFactors):
     def update(self, change: Change) -> Self:
         """Solve the new rows, and again those that have changed enough."""
         n_rows = dict(zip(("user", "item"), change.merged.shape, strict=True))
+        n_known_rows = dict(zip(("user", "item"), self.scorer.shape, strict=True))
         posterior = dict(self.posterior)
         for site, side in self.sides.items():
             posterior[site] = posterior[site].padded(n_rows[side])
 
         for side in self.updated_sides:
-            by_row = change if side == "user" else _transposed(change)
-            rows = self._outdated_rows(side, by_row)
+            by_row = change if side == "user" else transposed(change)
+            rows = outdated_rows(by_row, n_known_rows[side], _MIN_GROWTH[side])
             solved = self._solve(side, self._regressions(side, posterior), Histories.of(by_row.merged[rows]))
             for site, marginal in solved.items():
                 for name, array in marginal.parameters.items():
                     posterior[site].parameters[name][:, rows] = array
         return replace(self, scorer=self.scorer_of(posterior), posterior=posterior)
-
-    def _outdated_rows(self, side: str, change: Change) -> np.ndarray:
-        n_users, n_items = self.scorer.shape
-        n_known_rows = n_users if side == "user" else n_items
-        is_outdated = np.diff(change.changed.indptr) > _MIN_GROWTH[side] * np.diff(change.old.indptr)
-        is_outdated[n_known_rows:] = True
-        return np.flatnonzero(is_outdated)
 
     def _solve(self, side: str, regressions: list[RowRegression], histories: Histories) -> Posterior:
         """The side's sites for these rows."""
@@ -218,10 +212,6 @@ def factor_scorer(posterior: Posterior) -> FactorScorer:
     return FactorScorer.average(posterior["user_factors"].mean, posterior["item_factors"].mean)
 
 
-def bpr_result(posterior: Posterior) -> GaussianFactors:
-    return GaussianFactors(factor_scorer(posterior), posterior=posterior)
-
-
 def wmf_result(
     posterior: Posterior, regularization: float, confidence: float, scorer: FactorScorer | None = None
 ) -> RidgeFactors:
@@ -250,5 +240,12 @@ def _row_sites(posterior: Posterior, side: str) -> list[str]:
     return [site for site in (f"{side}_factors", f"{side}_bias") if site in posterior]
 
 
-def _transposed(change: Change) -> Change:
+def outdated_rows(change: Change, n_known_rows: int, min_growth: float) -> np.ndarray:
+    """The new rows, and those whose changed entries are over this share of their old ones."""
+    is_outdated = np.diff(change.changed.indptr) > min_growth * np.diff(change.old.indptr)
+    is_outdated[n_known_rows:] = True
+    return np.flatnonzero(is_outdated)
+
+
+def transposed(change: Change) -> Change:
     return Change(*(matrix.T.tocsr() for matrix in change))
