@@ -6,4 +6,5 @@ import probrec.models.gaussian.results
 import probrec.models.neighbours.results
 import probrec.models.neural.results
 import probrec.models.poisson.results
+import probrec.models.topics.neglda_results
 import probrec.models.topics.results  # noqa: F401

@@ -3,6 +3,7 @@
 from probrec.models.poisson.format1 import is_conjugate, saved_prior
 from probrec.models.poisson.results import GammaFactors
 from probrec.models.saved import SavedParts
+from probrec.models.topics.neglda_results import Contrast, ContrastedTopics
 from probrec.models.topics.results import CTMP_WORDS, DirichletTopics, PointTopics
 from probrec.serving.results import CountFactors, FactorPosterior, Result
 from probrec.serving.scorers import FactorScorer
@@ -18,8 +19,13 @@ def upgrade(saved: SavedParts) -> Result | None:
         return None
 
     if saved.name == "neglda" and settings["weight"]:
-        return FactorPosterior(scorer, structure, posterior=posterior)
-    if saved.name == "lda" and is_conjugate(saved):
+        if not is_conjugate(saved):
+            return FactorPosterior(scorer, structure, posterior=posterior)
+        contrast = Contrast(settings["weight"], settings["negatives"])
+        return ContrastedTopics(
+            scorer, structure, settings["alpha"], settings["eta"], contrast, posterior=posterior
+        )
+    if saved.name in ("lda", "neglda") and is_conjugate(saved):
         return DirichletTopics(scorer, structure, settings["alpha"], settings["eta"], posterior=posterior)
     if saved.name == "plsa" and is_conjugate(saved):
         return PointTopics(scorer, structure, posterior=posterior)

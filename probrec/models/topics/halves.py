@@ -16,10 +16,11 @@ from probrec.models.declared.base import DeclaredModel
 from probrec.models.factors import Data
 from probrec.models.topics.lda import LDA
 from probrec.models.topics.lda_engine import LDAAscent
+from probrec.models.topics.neglda_results import NEGATIVE_PREFIX
+from probrec.serving.posterior import Posterior, Structure
+from probrec.serving.results import FactorPosterior
 from probrec.serving.training import Settings
 from probrec.sparse.counts import ModelData
-
-NEGATIVE_PREFIX = "negative_"  # of the second half's sites
 
 
 @jax.tree_util.register_dataclass
@@ -50,6 +51,7 @@ class Half(DeclaredModel):
     lda: LDA  # with the declaration's settings
     starts_as_lda: bool  # a subclass may have changed the sites, which LDA's warm-up would then not suit
     is_negative: bool = False
+    is_conjugate: bool = False  # whether LDA's hand-written updates hold for what is fitted
 
     def __call__(self, data: Data) -> None:
         """`data` may be a minibatch, so it takes the place of the half's own documents."""
@@ -66,6 +68,10 @@ class Half(DeclaredModel):
 
     def svi_start(self, data: Interactions) -> LDAAscent | None:
         return self.lda.coordinate_ascent(data) if self.starts_as_lda else None
+
+    def result(self, posterior: Posterior, structure: Structure, is_conjugate: bool) -> FactorPosterior:
+        """A half has no engine but SVI, so it is the whole model that knows whether it is conjugate."""
+        return self.lda.result(posterior, structure, self.is_conjugate)
 
     def settings(self) -> Settings:
         return self.lda.settings()

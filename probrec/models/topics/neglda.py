@@ -14,11 +14,11 @@ from probrec.models.base import EngineSpec, Trained
 from probrec.models.declared.variants import Prior, WithPriors
 from probrec.models.engines import usable_engines
 from probrec.models.factors import Data
-from probrec.models.topics.halves import NEGATIVE_PREFIX, Documents, Half, check_independent
+from probrec.models.topics.halves import Documents, Half, check_independent
 from probrec.models.topics.lda import LDA, topic_model
 from probrec.models.topics.negatives import SAMPLERS, Sampler, negative_documents
 from probrec.models.topics.neglda_engine import Task, fit_halves
-from probrec.serving.results import FactorPosterior
+from probrec.models.topics.neglda_results import NEGATIVE_PREFIX, Contrast, ContrastedTopics
 from probrec.sparse.similarity import SIMILARITIES
 
 
@@ -35,7 +35,7 @@ class NegLDA(LDA):
     """
 
     name = "neglda"
-    result_kind = FactorPosterior
+    result_kind = ContrastedTopics
     space: ClassVar = {**LDA.space, "weight": (0.01, 10.0), "sampler": list(SAMPLERS)}
 
     weight: float = 1.0
@@ -98,7 +98,7 @@ class NegLDA(LDA):
         negatives = model._pick_negatives(data, options)
         positive = Task(lda, data.likings())
         negative = None if negatives is None else Task(lda, negatives)
-        return replace(fit_halves(positive, negative, self.weight, options), model=model)
+        return replace(fit_halves(positive, negative, self._contrast(), options), model=model)
 
     def _train_declared_halves(self, data: Interactions, options: FitOptions) -> Trained:
         model = self.resolve(data)
@@ -106,15 +106,20 @@ class NegLDA(LDA):
         negatives = model._pick_negatives(data, options)
         documents = Documents.of(likings, negatives)
         check_independent(model, documents)
-        half = Half(model, documents, model._lda(), starts_as_lda="cavi" in usable_engines(self))
+        is_built_in = "cavi" in usable_engines(self)
+        is_conjugate = is_built_in and options.guide is None
+        half = Half(model, documents, model._lda(), starts_as_lda=is_built_in, is_conjugate=is_conjugate)
         positive = Task(half, likings)
         negative = None if negatives is None else Task(replace(half, is_negative=True), negatives)
-        return replace(fit_halves(positive, negative, self.weight, options), model=model)
+        return replace(fit_halves(positive, negative, self._contrast(), options), model=model)
 
     def _pick_negatives(self, data: Interactions, options: FitOptions) -> Interactions | None:
         if not self.weight:
             return None
         return negative_documents(Sampler(self.sampler, self.similarity, self.negatives), data, options)
+
+    def _contrast(self) -> Contrast:
+        return Contrast(float(self.weight), float(self.negatives))
 
     def _lda(self) -> LDA:
         return LDA(self.factors, self.alpha, self.eta)

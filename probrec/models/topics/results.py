@@ -105,5 +105,9 @@ class DirichletTopics(_Topics):
             GrowingSide(users, user_totals, self.alpha),
             GrowingSide(items, items.sum(1), self.eta),
         )
+        return self.with_concentrations(users, items)
+
+    def with_concentrations(self, users: np.ndarray, items: np.ndarray) -> Self:
+        """From chains × users × topics, and chains × items × topics."""
         posterior = self._user_sites(users) | topic_sites(items, is_point=False)
         return replace(self, scorer=mean_scorer(posterior, self.structure), posterior=posterior)

@@ -6,7 +6,7 @@ from support import all_scores
 
 import probrec as pr
 from probrec.inference.options import FitOptions
-from probrec.models.topics import negatives
+from probrec.models.topics import negatives, picking
 from probrec.models.topics.negatives import Sampler, negative_documents
 
 
@@ -17,7 +17,7 @@ def picked_by(name, data):
 
 @pytest.mark.parametrize("sampler", ["random", "popular", "mf", "similarity"])
 def test_negatives_are_unused_and_counted_in_any_blocks(shop, shop_fit, sampler, monkeypatch):
-    monkeypatch.setattr(negatives, "_SCORES_PER_BLOCK", 50_000)
+    monkeypatch.setattr(picking, "_SCORES_PER_BLOCK", 50_000)
     monkeypatch.setattr(negatives, "_fit_factorization", lambda data, options: shop_fit.scorer)
     used = shop[0].matrix.toarray() > 0
     picked = picked_by(sampler, shop[0])

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 from numpyro import handlers
 from support import all_scores, count_compilations, points
@@ -18,6 +19,7 @@ from probrec.models import LDA, NegLDA
 from probrec.models.topics.halves import Half
 from probrec.models.topics.negatives import Sampler, negative_documents
 from probrec.serving.abilities import abilities_of
+from probrec.serving.histories import Histories
 
 MODEL = NegLDA(3, weight=2.0)
 LATENT_SITES = {"topics", "user_topics", "negative_topics", "negative_user_topics"}
@@ -71,7 +73,7 @@ def test_a_weight_of_zero_is_lda(small):
     model = NegLDA(3, weight=0)
     unweighted = pr.fit(model, small, chains=1)
     np.testing.assert_array_equal(all_scores(unweighted), all_scores(pr.fit(LDA(3), small, chains=1)))
-    assert abilities_of(type(unweighted.result)) == ("explanations", "intervals")
+    assert abilities_of(type(unweighted.result)) == abilities_of(LDA.result_kind)
     assert sample_sites(model, small).keys() == {"topics", "user_topics", "counts"}
 
 
@@ -84,6 +86,75 @@ def test_a_second_fit_compiles_nothing(small, fit):
 def test_nuts_is_refused(small):
     with pytest.raises(pr.InputError, match="neglda is fitted by 'cavi' or 'svi'"):
         pr.fit(MODEL, small, method="nuts")
+
+
+# New users and updates
+
+
+def contrasted_shares(posterior):
+    q = points(posterior)
+    return q["user_topics"] @ q["topics"] - 2 * q["negative_user_topics"] @ q["negative_topics"]
+
+
+def test_a_new_user_is_folded_into_both_halves(small, fit):
+    histories = Histories.of(small.matrix)
+    folded = fit.result.fold_in(histories)
+    by_lda = pr.fit(LDA(3), small, chains=1).result.fold_in(histories)
+    np.testing.assert_array_equal(folded.posterior["user_topics"].mean, by_lda.posterior["user_topics"].mean)
+
+    n_used = np.diff(small.matrix.indptr)
+    n_negatives = folded.posterior["negative_user_topics"].concentration[0].sum(1) - 3 * MODEL.alpha
+    np.testing.assert_allclose(n_negatives, np.minimum(3 * n_used, (40 - n_used) // 2), atol=1e-3)
+
+    lengths = np.maximum(small.matrix.sum(axis=1), 1)[:, None]
+    scores = folded.scorer.scores(np.arange(30))
+    np.testing.assert_allclose(scores, lengths * contrasted_shares(folded.posterior), atol=1e-4)
+    alone = fit.result.fold_in(Histories.of(small.matrix[[2]]))
+    np.testing.assert_allclose(alone.scorer.scores(np.arange(1))[0], scores[2], atol=1e-4)
+
+
+def test_a_new_user_dislikes_what_users_of_their_taste_do():
+    """Three groups like their own ten items, and rate the next group's low."""
+    group_of_user = np.arange(30) % 3
+    distance = (np.arange(40) // 10 - group_of_user[:, None]) % 3
+    ratings = np.choose(distance, [5, 1, 0]) * (np.arange(40) < 30)
+    data = pr.Interactions.from_sparse(ratings, feedback="ratings")
+    fit = pr.fit(NegLDA(3, sampler="low", negatives=1), data, chains=1)
+    lists = fit.recommend(history=[0, 1, 2, 3], n=40)
+    assert set(lists["item"][-10:]) == set(range(10, 20))
+
+
+def test_an_update_is_ldas_in_the_first_half_and_keeps_the_second_halfs_other_users(small, fit):
+    rows = pd.DataFrame({"user": [2, 30, 30, 30], "item": [40, 0, 1, 40], "value": 1})
+    updated = fit.update(rows, refit=False)
+    by_lda = pr.fit(LDA(3), small, chains=1).update(rows, refit=False)
+    np.testing.assert_array_equal(updated.posterior["topics"].mean, by_lda.posterior["topics"].mean)
+
+    before, after = (points(each.posterior)["negative_user_topics"] for each in (fit, updated))
+    np.testing.assert_array_equal(after[3:30], before[3:])
+    assert updated.posterior["negative_user_topics"].concentration[0, 30].sum() > 3
+    lengths = np.maximum(updated.observed.sum(axis=1), 1)[:, None]
+    np.testing.assert_allclose(all_scores(updated), lengths * contrasted_shares(updated.posterior), atol=1e-3)
+
+
+def dirichlet_guide(data):
+    for plate, site in (("topic", "topics"), ("user", "user_topics")):
+        start = jnp.full(UNIFORM[site].shape, 5.0)
+        concentration = numpyro.param(f"{site}_concentration", start, constraint=dist.constraints.positive)
+        with numpyro.plate(plate, len(start)):
+            numpyro.sample(site, dist.Dirichlet(concentration))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("guide", "abilities"), [(None, ("new users", "quick updates")), (dirichlet_guide, ())]
+)
+def test_svi_keeps_the_abilities_unless_it_has_another_guide(small, guide, abilities):
+    fit = pr.fit(MODEL, small, method="svi", guide=guide, chains=1, steps=5)
+    assert fit.abilities == abilities
+    if abilities:
+        updated = fit.update(pd.DataFrame({"user": [30], "item": 40, "value": 1}), refit=False)
+        assert np.isfinite(updated.recommend(history=[1, 40])["score"]).all()
 
 
 # The declaration
@@ -151,6 +222,7 @@ class CloseTopics(NegLDA):
 def test_svi_fits_a_subclass_as_it_is_declared(small):
     fit = pr.fit(WithLevel(3), small, chains=1, steps=5)
     assert fit.training.method == "svi"
+    assert fit.abilities == ()
     assert "level" not in fit.posterior
     assert fit.posterior["negative_level"].mean == pytest.approx(5, rel=1e-3)
     with pytest.raises(pr.InputError, match="Fit a variant by 'svi'"):
