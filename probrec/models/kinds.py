@@ -4,6 +4,7 @@ import probrec.models.ensembles.scorers
 import probrec.models.gaussian.bpr_results
 import probrec.models.gaussian.results
 import probrec.models.neighbours.results
+import probrec.models.neighbours.user_results
 import probrec.models.neural.results
 import probrec.models.poisson.results
 import probrec.models.topics.neglda_results

@@ -15,6 +15,7 @@ from probrec.models.neighbours.base import DirectModel
 from probrec.models.neighbours.results import SummedItemGraph, item_graph_result
 from probrec.models.neighbours.rules import RULES, context_blend_of
 from probrec.models.neighbours.scorers import GraphScorer, WalkScorer
+from probrec.models.neighbours.user_results import UserGraphOfCounts, Walk, user_graph_result
 from probrec.serving.results import Result
 from probrec.sparse.csr import as_ones
 from probrec.sparse.paths import MAX_PATH_LENGTH, Paths, edge_weights
@@ -86,6 +87,7 @@ class GraphUser(Graph):
     """
 
     name = "graph-user"
+    result_kind: ClassVar[type[Result]] = UserGraphOfCounts
     space: ClassVar[SearchSpace] = {"neighbours": (5, 500), "length": [2, 4]}
 
     neighbours: int = 50
@@ -104,8 +106,10 @@ class GraphUser(Graph):
             has_ratings=is_rated and bool(np.ptp(data.matrix.data)),
             ratings=data.matrix if is_rated else None,
         )
-        result = Result(scorer) if self.by_user else item_graph_result(scorer)
-        return Trained(replace(self, length=length), result)
+        return Trained(replace(self, length=length), self._result(scorer, length))
+
+    def _result(self, scorer: GraphScorer, length: int) -> Result:
+        return user_graph_result(scorer, self.neighbours, length, self._damping)
 
     def _neighbour_weights(self, paths: Paths, length: int) -> sp.csr_array:
         """Rows × their nearest rows. Under the tuned rule, a row may be its own neighbour."""
@@ -129,17 +133,23 @@ class GraphItem(GraphUser):
 
     neighbours: int = 200
 
+    def _result(self, scorer: GraphScorer, length: int) -> Result:
+        return item_graph_result(scorer)
+
 
 @dataclass(frozen=True)
 class GraphWalk(Graph):
     """Lists the items that the most paths lead to from the user: IS-Graph. It uses the data's context."""
 
     name = "graph-walk"
+    result_kind = Walk
     min_length = 3
     space: ClassVar[SearchSpace] = {"length": [3, 5], "damping": (0.1, 4.0)}
 
     def compute(self, data: Interactions, options: FitOptions) -> Trained:
-        paths = self._paths(data.likings().matrix)
+        liked = data.likings().matrix
+        paths = self._paths(liked)
         length = self._max_length(paths)
         scorer = WalkScorer(paths.edges, length, self._damping)
-        return Trained(replace(self, length=length), Result(scorer))
+        item_degrees = liked.sum(axis=0) if self._is_tuned else None
+        return Trained(replace(self, length=length), Walk(scorer, item_degrees))

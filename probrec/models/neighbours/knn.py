@@ -11,17 +11,22 @@ from probrec.errors import InputError, check_choice, check_count, check_non_nega
 from probrec.inference.options import FitOptions
 from probrec.models.base import SearchSpace, Trained
 from probrec.models.neighbours.base import DirectModel
-from probrec.models.neighbours.knn_engine import Neighbourhood, label_profiles, neighbour_weights
+from probrec.models.neighbours.knn_engine import (
+    FOR_LISTS,
+    FOR_LISTS_BY_PROFILE,
+    FOR_RATINGS,
+    Neighbourhood,
+    label_profiles,
+    neighbour_weights,
+)
 from probrec.models.neighbours.results import item_knn_result
 from probrec.models.neighbours.scorers import NeighbourScorer, weighted_sums
-from probrec.serving.results import ItemWeights, Result
+from probrec.models.neighbours.user_results import NearestUsersOfCounts, user_knn_result
+from probrec.serving.results import ItemWeights
 from probrec.serving.scorers import ProductScorer
 from probrec.sparse.csr import as_ones
 from probrec.sparse.similarity import SIMILARITIES
 
-_FOR_LISTS = Neighbourhood(neighbours=100, similarity="cosine", shrinkage=0.0)
-_FOR_LISTS_BY_PROFILE = _FOR_LISTS._replace(similarity="pearson")
-_FOR_RATINGS = Neighbourhood(neighbours=40, similarity="pearson", shrinkage=25.0)
 _OVERLAPS_PER_SECOND = 1e8
 
 
@@ -46,15 +51,15 @@ class _KNN(DirectModel):
         if not np.ptp(data.matrix.data):
             return lists
         return NeighbourScorer(
-            lists, data.matrix, self.by_user, *self._settings_or(_FOR_RATINGS), compared=profiles
+            lists, data.matrix, self.by_user, *self._settings_or(FOR_RATINGS), compared=profiles
         )
 
     def _list_weights(
         self, values: sp.csr_array, liked: sp.csr_array, profiles: sp.csr_array | None
     ) -> sp.csr_array:
         if profiles is not None:
-            return neighbour_weights(profiles, self._settings_or(_FOR_LISTS_BY_PROFILE))
-        neighbourhood = self._settings_or(_FOR_LISTS)
+            return neighbour_weights(profiles, self._settings_or(FOR_LISTS_BY_PROFILE))
+        neighbourhood = self._settings_or(FOR_LISTS)
         # The cosine ignores the values, so a low rating must not count.
         compared = liked if neighbourhood.similarity == "cosine" else values
         return neighbour_weights(self._rows(compared), neighbourhood)
@@ -81,12 +86,7 @@ class _KNN(DirectModel):
         return matrix if self.by_user else matrix.T.tocsr()
 
     def _settings_or(self, defaults: Neighbourhood) -> Neighbourhood:
-        """The settings that were given, and these defaults for the others."""
-        return Neighbourhood(
-            neighbours=self.neighbours or defaults.neighbours,
-            similarity=self.similarity or defaults.similarity,
-            shrinkage=defaults.shrinkage if self.shrinkage is None else self.shrinkage,
-        )
+        return defaults.overridden_by(self.neighbours, self.similarity, self.shrinkage)
 
     @property
     def reads_low_ratings(self) -> bool:
@@ -135,7 +135,10 @@ class UserKNN(_KNN):
     """Lists the items of a user's nearest neighbours, and predicts ratings from theirs."""
 
     name = "user-knn"
+    result_kind = NearestUsersOfCounts
     by_user = True
 
     def compute(self, data: Interactions, options: FitOptions) -> Trained:
-        return Trained(self, Result(self._scorer(data)))
+        for_lists = self._settings_or(FOR_LISTS)
+        are_counts = data.feedback == "counts"
+        return Trained(self, user_knn_result(self._scorer(data), for_lists, self.using, are_counts))

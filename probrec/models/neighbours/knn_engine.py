@@ -16,6 +16,21 @@ class Neighbourhood(NamedTuple):
     similarity: str
     shrinkage: float
 
+    def overridden_by(
+        self, neighbours: int | None, similarity: str | None, shrinkage: float | None
+    ) -> "Neighbourhood":
+        """The settings that are given, and these for the others."""
+        return Neighbourhood(
+            neighbours=neighbours or self.neighbours,
+            similarity=similarity or self.similarity,
+            shrinkage=self.shrinkage if shrinkage is None else shrinkage,
+        )
+
+
+FOR_LISTS = Neighbourhood(neighbours=100, similarity="cosine", shrinkage=0.0)
+FOR_LISTS_BY_PROFILE = FOR_LISTS._replace(similarity="pearson")
+FOR_RATINGS = Neighbourhood(neighbours=40, similarity="pearson", shrinkage=25.0)
+
 
 def neighbour_weights(rows: sp.csr_array, neighbourhood: Neighbourhood) -> sp.csr_array:
     """Rows × rows: each row's similarity to its nearest neighbours."""

@@ -1,7 +1,7 @@
 """The kinds of result of this family. Serving imports them, so they load no JAX.
 
 A model that weighs a user's own items serves a new user by putting their row in place of the training rows.
-The models that go by other users give a plain `Result`.
+The models that go by other users have theirs in `user_results.py`.
 """
 
 from dataclasses import dataclass, replace

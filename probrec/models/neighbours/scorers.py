@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from probrec.models.neighbours.new_users import PathsIntoGraph
 from probrec.serving.scorers import ProductScorer, Scorer, predict_by_blocks
 from probrec.sparse.blocks import cost_blocks, map_blocks
 from probrec.sparse.csr import as_ones, row_means
@@ -44,6 +45,7 @@ class NeighbourScorer(Scorer):
     similarity: str
     shrinkage: float
     compared: sp.csr_array | None = None  # the rows to correlate, if not the ratings
+    new_ratings: sp.csr_array | None = None  # of the new users that `lists` is for, if it is for such
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -59,6 +61,8 @@ class NeighbourScorer(Scorer):
     def predict(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         rows = users if self.by_user else items
         columns = items if self.by_user else users
+        if self.new_ratings is not None:  # their rows follow the training users'
+            rows = rows + self.ratings.shape[0]
         centred = self._centred
         predictions = centred.row_means[rows]
         n_ratings = np.diff(centred.offsets.indptr)[columns]  # by pair: in its column
@@ -98,8 +102,10 @@ class NeighbourScorer(Scorer):
     @cached_property
     def _centred(self) -> _CentredRatings:
         rows = self.ratings if self.by_user else self.ratings.T.tocsr()
-        means = row_means(rows)
         offsets = rows.T.tocsr()
+        if self.new_ratings is not None:  # they have no offsets, so they are nobody's neighbours
+            rows = sp.vstack([rows, self.new_ratings], format="csr")
+        means = row_means(rows)
         offsets.data = offsets.data - means[offsets.indices]
         compared = rows if self.compared is None else self.compared
         return _CentredRatings(means, offsets, Similarities(compared, self.similarity, self.shrinkage))
@@ -117,6 +123,7 @@ class GraphScorer(Scorer):
     ranks_by_mean: bool
     has_ratings: bool
     ratings: sp.csr_array | None = None  # all of them, where `values` has only the likings
+    new_ratings: sp.csr_array | None = None  # of the new users that `weights` is for, if it is for such
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -136,7 +143,7 @@ class GraphScorer(Scorer):
             return super().predict(users, items)
         ratings = self.values if self.ratings is None else self.ratings
         is_rated = as_ones(ratings)
-        user_means = row_means(ratings)
+        user_means = row_means(ratings if self.new_ratings is None else self.new_ratings)
 
         def mean_ratings(block: np.ndarray) -> np.ndarray:
             return self._means(ratings, is_rated, block, user_means[block])
@@ -177,13 +184,41 @@ class WalkScorer(Scorer):
         return self.edges.shape
 
     def scores(self, users: np.ndarray) -> np.ndarray:
-        sums = self._paths.sums(users, self.length, self.damping)
-        best = sums.max(1, keepdims=True) + np.finfo(sums.dtype).tiny
-        return (sums / best).astype(np.float32, order="C")
+        return _over_best(self._paths.sums(users, self.length, self.damping))
+
+    def scores_from(self, first_edges: sp.csr_array) -> np.ndarray:
+        """The scores of users who are not in the graph, from their edges into it."""
+        return _over_best(self._paths_into_graph.to_items(first_edges, self.length))
 
     @cached_property
     def _paths(self) -> Paths:
         return Paths(self.edges)
+
+    @cached_property
+    def _paths_into_graph(self) -> PathsIntoGraph:
+        return PathsIntoGraph(self.edges, self.damping)
+
+
+@dataclass(frozen=True)
+class NewUserWalkScorer(Scorer):
+    """The paths from new users, which go on through the graph of the training users."""
+
+    kind = "new-user-walk"
+
+    walk: WalkScorer
+    first_edges: sp.csr_array  # new users × items
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.first_edges.shape
+
+    def scores(self, users: np.ndarray) -> np.ndarray:
+        return self.walk.scores_from(self.first_edges[users])
+
+
+def _over_best(sums: np.ndarray) -> np.ndarray:
+    best = sums.max(1, keepdims=True) + np.finfo(sums.dtype).tiny
+    return (sums / best).astype(np.float32, order="C")
 
 
 @dataclass(frozen=True)
