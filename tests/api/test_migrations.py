@@ -13,6 +13,8 @@ import probrec as pr
 
 FILES = sorted(path.name for path in FORMATS.glob("v1*.model"))
 LISTS = pd.read_csv(FORMATS / "v1-lists.csv", dtype={"item": str})
+# These served no new users in format 1, so its code made no list for one.
+SERVE_NEW_USERS_SINCE = ["v1-bpr.model", "v1-graph-user.model", "v1-neglda.model", "v1-user-knn.model"]
 # Lists for the first user and for someone new, from each file, and then names the heavy modules imported.
 SERVER = """
 import json, sys
@@ -40,7 +42,7 @@ def test_a_file_gives_its_lists_before_and_after_it_is_saved_again(name, tmp_pat
     pr.load(FORMATS / name).save(tmp_path / name)
     for fit in (pr.load(FORMATS / name), pr.load(tmp_path / name)):
         found = {"known": fit.recommend(fit.users.ids[0], 3)}
-        if "new users" in fit.abilities:
+        if "new users" in fit.abilities and name not in SERVE_NEW_USERS_SINCE:
             found["new"] = fit.recommend(history=dict(zip(fit.items.ids[:2], (5, 4), strict=True)), n=3)
         found = {asked: lists for asked, lists in found.items() if len(lists)}  # one file has two items
         expected = dict(iter(LISTS[LISTS["file"] == name].groupby("asked")))
@@ -58,7 +60,19 @@ def test_serving_any_model_imports_neither_jax_nor_numpyro(tmp_path):
         [sys.executable, "-c", SERVER, *paths], capture_output=True, text=True, cwd=tmp_path
     )
     assert server.returncode == 0, server.stderr
-    assert json.loads(server.stdout) == [2 * LISTS.query("asked == 'new'")["file"].nunique(), []]
+    serving_new_users = {*LISTS.query("asked == 'new'")["file"], *SERVE_NEW_USERS_SINCE}
+    assert json.loads(server.stdout) == [2 * len(serving_new_users), []]
+
+
+@pytest.mark.parametrize("name", SERVE_NEW_USERS_SINCE)
+def test_a_file_that_served_no_new_users_now_scores_its_own_as_such(name):
+    fit = pr.load(FORMATS / name)
+    user = fit.users.ids[0]
+    own = fit.observed[[0]]
+    history = dict(zip(fit.items.ids[own.indices], own.data, strict=True))
+    as_known = fit.recommend(user, len(fit.items)).set_index("item")["score"]
+    as_new = fit.recommend(history=history, n=len(fit.items)).set_index("item")["score"]
+    assert as_new.corr(as_known) > 0.95
 
 
 def test_its_intervals_are_the_same():

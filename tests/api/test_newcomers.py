@@ -19,10 +19,14 @@ from probrec.models import (
     PLSA,
     WMF,
     GraphItem,
+    GraphUser,
+    GraphWalk,
     ItemKNN,
+    NegLDA,
     ProfileDNN,
     SkipGram,
     TextAutoencoder,
+    UserKNN,
 )
 from probrec.testing import planted
 
@@ -40,6 +44,9 @@ MODELS = {
         ItemKNN(),
         GraphItem(),
         BPR(6),
+        NegLDA(6),
+        GraphUser(),
+        GraphWalk(),
     )
 } | {
     "profile-dnn": ProfileDNN(),
@@ -51,7 +58,7 @@ MODELS = {
 @cache
 def fitted(name):
     model = MODELS[name]
-    chains = {"chains": 2} if name in ("hpf", "lda", "wmf") else {}
+    chains = {"chains": 2} if name in ("hpf", "lda", "neglda", "wmf") else {}
     return pr.fit(model, planted(model.predicts_ratings)[0], **chains)
 
 
@@ -59,7 +66,7 @@ def group(items):
     return {int(item[1:]) % 4 for item in items}
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if name != "bpr"])
+@pytest.mark.parametrize("name", MODELS)
 def test_a_newcomer_gets_items_of_their_group(name):
     fit, train = fitted(name), planted(MODELS[name].predicts_ratings)[0]
     before = fit.recommend(n=2)
@@ -114,7 +121,6 @@ def test_ease_with_few_users_folds_in_exactly(small):
 
 def test_histories_that_cannot_be_served_say_why():
     for name, history, cause in (
-        ("bpr", ["i1"], "cannot serve a new user"),
         ("hpf", ["x"], "Unknown item id 'x'"),
         ("hpf", [["i1"], ["i2"]], "not lists of them"),
         ("mf", ["i1"], "needs the ratings"),
@@ -122,6 +128,8 @@ def test_histories_that_cannot_be_served_say_why():
     ):
         with pytest.raises(pr.InputError, match=cause):
             fitted(name).recommend(history=history)
+    with pytest.raises(pr.InputError, match="cannot serve a new user"):
+        pr.fit(UserKNN(similarity="pearson"), planted()[0]).recommend(history=["i1"])
     assert (
         len(fitted("hpf").recommend(history=[], interval=0.9, rank_by=0.9))
         == len(fitted("wmf").recommend(history=[]))
@@ -129,7 +137,9 @@ def test_histories_that_cannot_be_served_say_why():
     )
 
 
-@pytest.mark.parametrize("name", ["hpf", "pfep", "ctmp", "lda", "wmf", "mf", "ease"])
+@pytest.mark.parametrize(
+    "name", ["hpf", "pfep", "ctmp", "lda", "neglda", "wmf", "bpr", "mf", "ease", "graph-user"]
+)
 def test_an_update_takes_new_users_and_items(name, tmp_path):
     fit, value = fitted(name), 5 if name == "mf" else 1
     rows = [("fresh", f"i{n}", value) for n in (1, 5, 9, 13)] + [
