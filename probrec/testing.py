@@ -28,6 +28,7 @@ from probrec.errors import InputError
 from probrec.models.declared.variants import ModelLike, as_model
 from probrec.models.neighbours.popular import Popular
 from probrec.serving.abilities import EXPLANATIONS, INTERVALS, NEW_ITEMS, NEW_USERS, QUICK_UPDATES
+from probrec.serving.links import LinkedScorer
 from probrec.serving.training import Settings
 
 _USERS = 120
@@ -76,7 +77,7 @@ class Contract:
 
     @classmethod
     def parts(cls) -> Split:
-        return planted(as_model(cls.model).predicts_ratings)
+        return planted(as_model(cls.model).suited_to(planted()[0]).predicts_ratings)
 
     @classmethod
     def fit_anew(cls) -> Fit:
@@ -89,10 +90,13 @@ class Contract:
 
     @classmethod
     @cache
-    def loaded(cls) -> Fit:
+    def loaded(cls, with_code: bool = False) -> Fit:
+        """A model whose own declaration serves new users and updates is given again for those."""
+        is_given = with_code and cls.fitted().result.takes_local_steps
+        code = {"model": cls.model, "guide": cls.options.get("guide")} if is_given else {}
         with tempfile.TemporaryDirectory() as folder:
             cls.fitted().save(Path(folder, "model"))
-            return load(Path(folder, "model"))
+            return load(Path(folder, "model"), **code)
 
     @classmethod
     def check(cls) -> None:
@@ -126,8 +130,12 @@ class Contract:
     def test_predictions_are_the_scores_of_the_lists(self) -> None:
         with_rows = self.fitted().users.ids[:-1]  # the last user gets popular items
         lists = self.fitted().recommend(with_rows, n=3)
-        rating_range = self.fitted().scorer.rating_range
-        scores = lists["score"] if rating_range is None else lists["score"].clip(*rating_range)
+        scorer = self.fitted().scorer
+        scores = lists["score"].to_numpy()
+        if scorer.rating_range is not None:
+            scores = scores.clip(*scorer.rating_range)
+        if isinstance(scorer, LinkedScorer):
+            scores = scorer.expected(self.fitted().users.indices(lists["user"]), scores)
         assert_allclose(self.fitted().predict(lists)["prediction"], scores, rtol=1e-3, atol=1e-5)
 
     def test_filters_keep_the_order_of_the_rest(self) -> None:
@@ -170,7 +178,7 @@ class Contract:
         assert len(lists) == 3
         assert not set(lists["item"]) & set(history)
         assert not self.personal or planted_groups(lists["item"]) == {1}
-        assert_frame_equal(self.loaded().recommend(history=history, n=3), lists, atol=1e-5)
+        assert_frame_equal(self.loaded(with_code=True).recommend(history=history, n=3), lists, atol=1e-5)
         assert_frame_equal(self.fitted().recommend(n=2), before)
 
     def test_a_quick_update_takes_a_new_user(self) -> None:
@@ -180,7 +188,7 @@ class Contract:
             with assert_raises_regex(InputError, "no update but a refit"):
                 self.fitted().update(rows, refit=False)
             return
-        updated = self.loaded().update(rows, refit=False)
+        updated = self.loaded(with_code=True).update(rows, refit=False)
         assert updated.users.ids.tolist() == [*self.fitted().users.ids, "fresh"]
         assert not self.personal or planted_groups(updated.recommend("fresh", 3)["item"]) == {1}
         assert not self.personal or planted_groups(updated.recommend("u2", 1)["item"]) == {2}
@@ -239,12 +247,14 @@ class Contract:
         draws = np.array([uncertainty.draw(rng).predict(users, items) for _ in range(_DRAWS)], float)
         _, variance = uncertainty.moments(users, items)
         standard_errors = np.sqrt(variance / _DRAWS)
-        assert (np.abs(draws.mean(0) - best["score"]) < 5 * standard_errors + 1e-4 * best["score"]).all()
+        assert (
+            np.abs(draws.mean(0) - best["score"]) < 5 * standard_errors + 1e-4 * best["score"].abs()
+        ).all()
         assert_allclose(draws.std(0), np.sqrt(variance), rtol=0.15)
 
     def test_the_export_to_arviz_holds_the_same_rates(self) -> None:
         if self.fitted().structure is None:
-            with assert_raises_regex(InputError, "no posterior of counts"):
+            with assert_raises_regex(InputError, "no posterior of factors"):
                 self.fitted().to_arviz()
             return
         best = self.fitted().recommend("u1", n=3)
@@ -254,8 +264,9 @@ class Contract:
         rates = factors.predict(
             self.fitted().users.indices(best["user"]), self.fitted().items.indices(best["item"])
         )
-        assert_allclose(tree.posterior["pair_rate"].mean(["chain", "draw"])[0], rates, rtol=0.15)
-        assert np.isfinite(tree.log_likelihood["counts"]).all()
+        drawn = tree.posterior["pair_rate"].stack(sample=["chain", "draw"])[0]
+        assert_allclose(drawn.mean("sample"), rates, rtol=0.15, atol=float(drawn.std("sample").min()) / 10)
+        assert "log_likelihood" not in tree or np.isfinite(tree.log_likelihood["counts"]).all()
 
     def _values_of_group_one(self) -> dict[str, int]:
         if self.parts()[0].feedback == "ratings":

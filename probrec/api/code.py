@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -12,8 +11,9 @@ from probrec.data.interactions import Interactions
 from probrec.errors import InputError
 from probrec.inference.options import FitOptions, Kept
 from probrec.models.base import Model
+from probrec.serving.abilities import Guide, TakesLocalSteps
 from probrec.serving.fitted import Fitted
-from probrec.serving.training import Training
+from probrec.serving.training import OWN_CODE, Training
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +46,18 @@ class Code:
             raise InputError(f"{need} this model's own code again: pr.load(path, model=...).")
         return model
 
+    def local_steps(self, fitted: Fitted, need: str) -> tuple[TakesLocalSteps, Guide] | None:
+        """The model and its guide, if those can serve new rows."""
+        if not fitted.result.takes_local_steps:
+            return None
+        model = self.require_model(fitted.training, need)
+        if not isinstance(model, TakesLocalSteps):
+            return None
+        guide = self.options.get("guide")
+        if guide is None and fitted.training.options.get("guide") == OWN_CODE:
+            raise _needs_again("guide", need)
+        return model, guide if callable(guide) else None
+
     def refit(self, fitted: Fitted, data: Interactions) -> tuple[Fitted, Code]:
         """Fit all the rows anew, as the first fit did."""
         from probrec.models.context.split import ContextSplit
@@ -68,9 +80,6 @@ class Code:
 
         guide = self.options.get("guide")
         name = training.options.get("guide")
-        if isinstance(guide, autoguide.AutoGuide):  # it keeps the sizes of the data that it saw first
-            guide = copy.copy(guide)
-            guide.prototype_trace = None
         if guide is not None or name is None:
             return guide
         if name not in autoguide.__all__:
@@ -78,16 +87,14 @@ class Code:
         return getattr(autoguide, name)
 
     def _optimizer(self, training: Training) -> object:
-        from probrec.models.training import OWN_CODE
-
         optimizer = self.options.get("optimizer", training.options.get("optimizer"))
         if optimizer == OWN_CODE:
             raise _needs_again("optimizer")
         return optimizer
 
 
-def _needs_again(option: str) -> InputError:
-    return InputError(f"A refit needs the {option} again, in Python: pr.load(path, {option}=...).")
+def _needs_again(option: str, need: str = "A refit needs") -> InputError:
+    return InputError(f"{need} the {option} again, in Python: pr.load(path, {option}=...).")
 
 
 def _encoder(fitted: Fitted, n_items: int) -> object:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,7 +17,7 @@ from probrec.api.code import Code
 from probrec.api.explanations import Explanation
 from probrec.api.lists import LIST_OPTIONS, ListOptions, Recommendation
 from probrec.api.model_file import write_fitted
-from probrec.api.new_users import History
+from probrec.api.new_users import History, Newcomers
 from probrec.api.signatures import takes_options
 from probrec.data.columns import Column, Columns
 from probrec.data.interactions import Interactions
@@ -40,6 +41,8 @@ if TYPE_CHECKING:
 
     from probrec.diagnostics.calibration import Calibration
     from probrec.diagnostics.diagnosis import Diagnosis
+    from probrec.distributions.traces import ModelFunction, Params
+    from probrec.models.declared.variants import ModelLike
 
 
 class FileVersion(NamedTuple):
@@ -58,6 +61,19 @@ class Fit:
 
     def __repr__(self) -> str:
         return f"Fit({self.training}; {len(self.users):,} users, {len(self.items):,} items)"
+
+    def __getstate__(self) -> dict[str, object]:
+        """For pickle: without what has been compiled."""
+        return {part.name: getattr(self, part.name) for part in fields(self)}
+
+    @classmethod
+    def from_svi(cls, model: ModelLike, guide: ModelFunction, params: Params, data: Interactions) -> Fit:
+        """A fit from a `numpyro.infer.SVI` loop of your own: its model, guide, result's `params`, and data."""
+        from probrec.models.registry import subclass_name  # the models import JAX
+        from probrec.models.training import from_svi
+
+        resolved, fitted = from_svi(model, guide, params, data)
+        return cls(fitted.with_training(subclass=subclass_name(resolved)), Code(resolved, {"guide": guide}))
 
     # What it holds
 
@@ -106,7 +122,7 @@ class Fit:
 
     @property
     def structure(self) -> Structure | None:
-        """For a factorization of counts, what its sites are for."""
+        """For a declared factorization, what its sites are for."""
         return self.result.structure if isinstance(self.result, FactorPosterior) else None
 
     @property
@@ -122,7 +138,8 @@ class Fit:
     @property
     def abilities(self) -> tuple[str, ...]:
         """Those of "new users", "quick updates", "explanations", "new items" and "intervals" that it has."""
-        model = None if self.fitted.text is None else self.model
+        needs_model = self.fitted.text is not None or self.result.takes_local_steps
+        model = self.model if needs_model else None
         return abilities_of(type(self.result), type(model))
 
     @property
@@ -138,14 +155,14 @@ class Fit:
         Args:
             users: One id or many. By default, everyone.
         """
-        return lists.lists(self.fitted, users, n, options)
+        return lists.lists(self._newcomers, users, n, options)
 
     @takes_options(ListOptions, {})
     def recommend_in_chunks(
         self, users: Ids | None = None, n: int = 10, **options: Any
     ) -> Iterator[pd.DataFrame]:
         """The rows of `recommend`, a chunk of users at a time."""
-        return lists.lists_in_chunks(self.fitted, users, n, ListOptions(**options))
+        return lists.lists_in_chunks(self._newcomers, users, n, ListOptions(**options))
 
     def recommend_one(
         self, user: Id | None = None, n: int = 10, *, history: History | None = None
@@ -155,7 +172,7 @@ class Fit:
         Args:
             history: In place of `user`, someone new: a list of their items, or a dict from items to values.
         """
-        return lists.one_list(self.fitted, user, n, history)
+        return lists.one_list(self._newcomers, user, n, history)
 
     def predict(
         self,
@@ -174,7 +191,7 @@ class Fit:
             pairs: (user, item) tuples, `Interactions`, or a frame or file with those columns or the
                 training rows'. Columns named as the dimensions of the context give each row's situation.
             context: One situation for all the pairs.
-            interval: A probability such as 0.9. Adds the rate's std, lower and upper.
+            interval: A probability such as 0.9. Adds the prediction's std, lower and upper.
             skip_unknown: Leave out the pairs with a blank or unknown id, and warn of their number.
             user, item, encoding: As for `read`.
         """
@@ -290,6 +307,10 @@ class Fit:
     ) -> xr.DataTree:
         """Draws for some users and items, as ArviZ takes them. By default, the 20 most active of each."""
         return self._diagnosis().to_arviz(users, items, draws, seed, prior)
+
+    @cached_property
+    def _newcomers(self) -> Newcomers:
+        return Newcomers(self.fitted, self.code)
 
     def _diagnosis(self) -> Diagnosis:
         from probrec.diagnostics.diagnosis import Diagnosis  # it imports JAX

@@ -10,6 +10,7 @@ from probrec.errors import InputError, check_share
 from probrec.serving.abilities import INTERVALS
 from probrec.serving.fitted import Fitted
 from probrec.serving.host_ranking import Lists
+from probrec.serving.links import LinkedScorer
 from probrec.serving.scorers import Scorer
 from probrec.serving.uncertainty import Rates
 
@@ -58,6 +59,19 @@ def interval_columns(fitted: Fitted, interval: float | None) -> PairColumns:
     check_share("interval", interval)
     uncertainty = uncertainty_of(fitted)
     return lambda users, items: uncertainty.spread(users, items, interval)._asdict()
+
+
+def prediction_intervals(
+    fitted: Fitted, interval: float | None, users: np.ndarray, items: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Those of the scores, on the scale of the predictions. The std is scaled as the interval is."""
+    columns = interval_columns(fitted, interval)(users, items)
+    scorer = fitted.scorer
+    if not columns or not isinstance(scorer, LinkedScorer):
+        return columns
+    lower, upper = (scorer.expected(users, columns[bound]) for bound in ("lower", "upper"))
+    width = np.maximum(columns["upper"] - columns["lower"], np.finfo(np.float32).tiny)
+    return {"std": columns["std"] * (upper - lower) / width, "lower": lower, "upper": upper}
 
 
 def with_titles(fitted: Fitted, columns: PairColumns) -> PairColumns:

@@ -11,11 +11,12 @@ import pandas as pd
 import scipy.sparse as sp
 
 from probrec.api import frames
-from probrec.api.new_users import SOMEONE, History, fold_in, one_history, with_new_users, with_users
+from probrec.api.new_users import SOMEONE, History, Newcomers, one_history
 from probrec.data.io.later_tables import read_items
 from probrec.data.io.sources import is_table
 from probrec.data.vocabulary import Id, Ids, as_index
 from probrec.errors import InputError, check_count, note_unused
+from probrec.serving.abilities import NEW_USERS
 from probrec.serving.fitted import Fitted
 from probrec.serving.host_ranking import Allowed, Entries, top_n
 from probrec.serving.ranking import top_lists
@@ -73,17 +74,21 @@ class Recommendation(NamedTuple):
     scores: np.ndarray
 
 
-def one_list(fitted: Fitted, user: Id | None, n: int, history: History | None) -> Recommendation:
+def one_list(newcomers: Newcomers, user: Id | None, n: int, history: History | None) -> Recommendation:
+    fitted = newcomers.fitted
     if (user is None) == (history is None):
         raise InputError("Give either a user or a history.")
     if history is not None and not _is_one_history(history):
         raise InputError("Expected one history: a list of items, or a dict from items to values.")
-    best = _for_history(fitted, history, n) if user is None else _for_user(fitted, _only_row(fitted, user), n)
+    best = (
+        _for_history(newcomers, history, n) if user is None else _for_user(fitted, _only_row(fitted, user), n)
+    )
     return Recommendation(fitted.item_ids[best.items], best.scores)
 
 
-def lists(fitted: Fitted, users: Ids | None, n: int, options: Mapping[str, object]) -> pd.DataFrame:
+def lists(newcomers: Newcomers, users: Ids | None, n: int, options: Mapping[str, object]) -> pd.DataFrame:
     """A live request for one plain list skips the work of chunks and filters."""
+    fitted = newcomers.fitted
     is_one_user = isinstance(users, str | int) or (isinstance(users, list) and len(users) == 1)
     if is_one_user and not options:
         owners = fitted.users
@@ -92,9 +97,9 @@ def lists(fitted: Fitted, users: Ids | None, n: int, options: Mapping[str, objec
     elif users is None and len(options) == 1 and _is_one_history(options.get("history")):
         owners = SOMEONE
         row = 0
-        best = _for_history(fitted, options["history"], n)
+        best = _for_history(newcomers, options["history"], n)
     else:
-        return frames.joined(lists_in_chunks(fitted, users, n, ListOptions(**options)))  # type: ignore[arg-type]
+        return frames.joined(lists_in_chunks(newcomers, users, n, ListOptions(**options)))  # type: ignore[arg-type]
     columns = {
         "user": owners.take(best.rows + row),
         "item": fitted.items.take(best.items),
@@ -105,15 +110,16 @@ def lists(fitted: Fitted, users: Ids | None, n: int, options: Mapping[str, objec
 
 
 def lists_in_chunks(
-    fitted: Fitted, users: Ids | None, n: int, options: ListOptions
+    newcomers: Newcomers, users: Ids | None, n: int, options: ListOptions
 ) -> Iterator[pd.DataFrame]:
+    fitted = newcomers.fitted
     check_count("n", n)
     if options.chunk_size is not None:
         check_count("chunk_size", options.chunk_size)
     if options.history is not None:
         if users is not None or options.context is not None:
             raise InputError("Give a history without users or a context.")
-        fitted = with_new_users(fitted, options.history)
+        fitted = newcomers.with_history(options.history)
     rows = np.arange(len(fitted.users)) if users is None else fitted.users.indices(users)
 
     scorer, hidden = fitted.in_context(options.context, options.include_seen, options.hide)
@@ -155,12 +161,14 @@ def _for_user(fitted: Fitted, row: int, n: int) -> Entries:
     return _best(fitted.scorer, row, seen, n)
 
 
-def _for_history(fitted: Fitted, history: History, n: int) -> Entries:
+def _for_history(newcomers: Newcomers, history: History, n: int) -> Entries:
+    fitted = newcomers.fitted
     histories = one_history(fitted, history)
     may_be_cold = fitted.training.learns_likings or not len(histories.indices)
-    if may_be_cold:
-        return _for_user(with_users(fitted, SOMEONE, histories.to_csr()), 0, n)
-    return _best(fold_in(fitted, histories).scorer, 0, histories.indices, n)
+    result = fitted.result
+    if may_be_cold or not NEW_USERS.held_by(result):
+        return _for_user(newcomers.with_users(SOMEONE, histories.to_csr()), 0, n)
+    return _best(result.fold_in(histories).scorer, 0, histories.indices, n)
 
 
 def _best(scorer: Scorer, row: int, seen: np.ndarray, n: int) -> Entries:

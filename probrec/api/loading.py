@@ -29,10 +29,10 @@ def load(
     """Open a file written by `Fit.save`. Unless a model is given, this imports neither JAX nor NumPyro.
 
     Args:
-        model: A variant, a subclass or a model of your own again, for refits, prior draws and a custom
-            likelihood's checks; or a PFEP with your network, for new items.
+        model: A variant, a subclass or a model of your own again, for new users, updates, prior draws and
+            a custom likelihood's checks; or a PFEP with your network, for new items.
         encoder: For new items: your function again, or a pretrained model that has moved.
-        guide, optimizer: For a refit: those that the first fit was given.
+        guide, optimizer: For new users and updates: those that the first fit was given.
     """
     checksum = storage.stated_checksum(path)
     contents = storage.read(path)

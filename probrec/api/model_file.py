@@ -13,6 +13,7 @@ from probrec.data.vocabulary import Vocabulary
 from probrec.errors import InputError, note_unused
 from probrec.files import FilePath
 from probrec.serving import storage
+from probrec.serving.array_record import describe_arrays, rebuild_arrays
 from probrec.serving.fitted import Fitted
 from probrec.serving.records import UnknownKindError, describe, rebuild
 from probrec.serving.text_record import describe_text, rebuild_text
@@ -38,6 +39,7 @@ def write_fitted(fitted: Fitted, path: FilePath) -> int:
         "text": None if fitted.text is None else describe_text(fitted.text, arrays),
         "context": describe(fitted.context, "context", arrays),
         "log": {name: getattr(log, name) for name in _LOG_FIELDS},
+        "arrays": describe_arrays(fitted.arrays, arrays),
         "popularity": describe(fitted.popularity, "popularity", arrays),
     }
     return storage.write(path, record, arrays)
@@ -80,6 +82,7 @@ def _rebuilt(contents: storage.Contents) -> Fitted:
         stored_log=PackedLog(arrays["log"], users, items, **record["log"]),
         context=rebuild(record["context"], arrays),
         side_tables=side_tables,
+        arrays=rebuild_arrays(record["arrays"], arrays),
         popularity=rebuild(record["popularity"], arrays),
     )
 

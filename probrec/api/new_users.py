@@ -1,7 +1,8 @@
 """Users who were not in the training data: reading their histories, and folding them in."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -9,11 +10,15 @@ import pandas as pd
 import scipy.sparse as sp
 from pandas.api.types import is_list_like
 
+from probrec.api.code import Code
 from probrec.api.later_rows import read_like_training
+from probrec.data.arrays import merged_arrays
 from probrec.data.feedback import LARGEST_VALUE, capped
 from probrec.data.interactions import Interactions
 from probrec.data.io.reading import read
 from probrec.data.io.sources import is_table
+from probrec.data.labels import Labels, merged_tables
+from probrec.data.side_data import Community
 from probrec.data.vocabulary import Id, Ids, Vocabulary, as_index
 from probrec.errors import InputError
 from probrec.serving.abilities import NEW_USERS
@@ -27,23 +32,72 @@ SOMEONE = Vocabulary(["new"], "user")
 History: TypeAlias = Ids | Interactions
 
 
-def fold_in(fitted: Fitted, histories: Histories) -> Result:
-    return NEW_USERS.of(fitted.result, fitted.training.model).fold_in(histories)
+class Newcomers:
+    """Folds users into one fit: by its result's own update or, if that has none, by its model's local steps."""
+
+    def __init__(self, fitted: Fitted, code: Code) -> None:
+        self.fitted = fitted
+        self._code = code
+
+    def with_history(self, history: History) -> Fitted:
+        """The fit with these users in place of its own."""
+        fitted = self.fitted
+        if isinstance(history, Mapping) and any(map(is_list_like, history.values())):
+            history = _as_rows(fitted, history)
+        if _is_rows(history):
+            rows = read_like_training(fitted, history, {})
+            return self.with_users(*_many_histories(fitted, rows), rows)
+        return self.with_users(SOMEONE, one_history(fitted, history).to_csr())
+
+    def with_users(
+        self, users: Vocabulary, observed: sp.csr_array, rows: Interactions | None = None
+    ) -> Fitted:
+        """`rows` are those that `observed` was made of, with their times and side data."""
+        newcomers = replace(self.fitted, users=users, observed=observed)
+        result = self.fitted.result
+        if NEW_USERS.held_by(result):
+            return replace(newcomers, result=result.fold_in(Histories.of(newcomers.evidence)))
+        local_steps = self._local_steps
+        return replace(newcomers, result=local_steps(self._described(users, newcomers.evidence, rows)))
+
+    @cached_property
+    def _local_steps(self) -> Callable[[Interactions], Result]:
+        """It keeps what it has compiled."""
+        fitted = self.fitted
+        code = self._code.local_steps(fitted, "New users need")
+        if code is None:
+            raise NEW_USERS.refused(fitted.training.model)
+        model, guide = code
+        return model.local_fold_in(fitted.result, fitted.rows_of(fitted.users, fitted.evidence), guide)
+
+    def _described(
+        self, users: Vocabulary, evidence: sp.csr_array, rows: Interactions | None
+    ) -> Interactions:
+        fitted = self.fitted
+        data = replace(fitted.rows_of(users, evidence), community=Community(fitted.users, fitted.evidence))
+        if rows is None:
+            return data
+        of_users = {
+            key: array for key, array in rows.arrays.items() if key in fitted.arrays and key.kind == "user"
+        }
+        data = replace(data, arrays=merged_arrays(fitted.arrays, of_users))
+        if data.attributes is not None and "user" in rows.side_tables:
+            cells = merged_tables(fitted.side_tables["user"], rows.side_tables["user"])
+            data = replace(data, attributes=Labels.of(cells, "user"))
+        if data.layout.span is not None and rows.times is not None:
+            data = _with_latest_times(data, rows)
+        return data
 
 
-def with_new_users(fitted: Fitted, history: History) -> Fitted:
-    """The fit with these users in place of its own."""
-    if isinstance(history, Mapping) and any(map(is_list_like, history.values())):
-        history = _as_rows(fitted, history)
-    if _is_rows(history):
-        users, observed = _many_histories(fitted, read_like_training(fitted, history, {}))
-        return with_users(fitted, users, observed)
-    return with_users(fitted, SOMEONE, one_history(fitted, history).to_csr())
-
-
-def with_users(fitted: Fitted, users: Vocabulary, observed: sp.csr_array) -> Fitted:
-    newcomers = replace(fitted, users=users, observed=observed)
-    return replace(newcomers, result=fold_in(fitted, Histories.of(newcomers.evidence)))
+def _with_latest_times(data: Interactions, rows: Interactions) -> Interactions:
+    """Each pair of `data` with the time of its latest row."""
+    latest = rows.with_times_read(None).select(rows.is_latest_of_pair())
+    users = data.users.match(latest.users.ids)[latest.user_index].astype(np.int64)
+    items = data.items.match(latest.items.ids)[latest.item_index]
+    known = np.flatnonzero((users >= 0) & (items >= 0))
+    places = pd.Index(users[known] * data.n_items + items[known]).get_indexer(data.pair_keys())
+    timed = latest.select(known[places])
+    return replace(data, times=timed.times, utc_offsets=timed.utc_offsets)
 
 
 def one_history(fitted: Fitted, history: History) -> Histories:

@@ -57,7 +57,7 @@ def predict(
             "item": fitted.items.ids[items],
             **{dimension: conditions.array for dimension, conditions in situations.items()},
             "prediction": predictions,
-            **frames.interval_columns(fitted, interval)(users, items),
+            **frames.prediction_intervals(fitted, interval, users, items),
         }
     )
 

@@ -4,12 +4,12 @@ from typing import Protocol, Self, runtime_checkable
 
 from probrec.api.fitting import fit
 from probrec.data.interactions import Interactions
+from probrec.data.model_data import ModelData
 from probrec.diagnostics.sbc import Ranks, rank_truths
 from probrec.errors import InputError, check_count
 from probrec.models.declared.variants import ModelLike, as_model
 from probrec.serving.fitted import Fitted
 from probrec.serving.results import FactorPosterior
-from probrec.sparse.counts import ModelData
 
 
 @runtime_checkable
@@ -34,7 +34,7 @@ def sbc(
     options.setdefault("progress", False)
     model = as_model(model)
     if not (isinstance(model, Generative) and issubclass(model.result_kind, FactorPosterior)):
-        raise InputError(f"{model.name} has no posterior of counts, which this needs.")
+        raise InputError(f"{model.name} has no posterior of factors, which this needs.")
     blank = ModelData(None, users, items, total=float(users * items), effective_items=float(items))
     resolved = model.resolve(blank)
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
@@ -10,6 +11,7 @@ from probrec.api.code import Code
 from probrec.api.later_rows import LaterRows, context_columns, read_later
 from probrec.api.migrations import was_added_in_1
 from probrec.api.new_items import add_items
+from probrec.data.arrays import merged_arrays
 from probrec.data.context import is_derived
 from probrec.data.feedback import capped, feedback_of_name, likings
 from probrec.data.interactions import Interactions
@@ -22,7 +24,8 @@ from probrec.errors import InputError
 from probrec.memory import refusing_out_of_memory
 from probrec.serving.abilities import QUICK_UPDATES, Change
 from probrec.serving.fitted import Fitted, popularity_of
-from probrec.serving.training import Settings
+from probrec.serving.results import Result
+from probrec.serving.training import Settings, Training
 from probrec.sparse.csr import as_ones
 
 NOTHING_NEW = "nothing new"
@@ -43,8 +46,14 @@ def update(
 
     data = _merged_rows(fitted, batch).with_side_tables(SideTables(tables.items, tables.titles))
     labels = _merged_labels(fitted, tables)
+    given_arrays = rows.arrays if isinstance(rows, Interactions) else {}
+    used_arrays = {key: array for key, array in given_arrays.items() if key in fitted.arrays}
+    data = replace(data, arrays=merged_arrays(fitted.arrays, used_arrays))
     added = len(data.log) - len(fitted.log)
     remarks = _remarks(fitted, data, batch, tables)
+    remarks += [
+        f"the {key.kind} array {key.name!r} is unused" for key in given_arrays if key not in used_arrays
+    ]
     if not (added or refit or _has_other_side_data(fitted, data, labels)):
         return _with_note(fitted, ", ".join([NOTHING_NEW, *remarks])), code
 
@@ -129,6 +138,8 @@ def _has_other_side_data(fitted: Fitted, data: Interactions, labels: LabelTables
     new_titles = None if data.titles is None else data.titles.tolist()
     if data.n_items != len(fitted.items) or old_titles != new_titles:
         return True
+    if _changed_owners(fitted, data, "user").any() or _changed_owners(fitted, data, "item").any():
+        return True
     if data.like_threshold != fitted.training.like_threshold or labels.keys() != fitted.side_tables.keys():
         return True
     return any(not labels[side].sort_index().equals(fitted.side_tables[side].sort_index()) for side in labels)
@@ -137,14 +148,16 @@ def _has_other_side_data(fitted: Fitted, data: Interactions, labels: LabelTables
 def _quickly_updated(
     fitted: Fitted, code: Code, data: Interactions, labels: LabelTables, is_forced: bool
 ) -> Fitted | None:
-    """By the result's own update. None if a refit is due."""
+    """By the result's own update, or else by the model's local steps. None if a refit is due."""
     training = fitted.training
-    if not QUICK_UPDATES.held_by(fitted.result) or fitted.context is not None:
+    has_own_update = QUICK_UPDATES.held_by(fitted.result)
+    takes_local_steps = fitted.result.takes_local_steps and training.method != "nuts"
+    if not (has_own_update or takes_local_steps) or fitted.context is not None:
         if is_forced:
             raise QUICK_UPDATES.refused(training.model)
         return None
 
-    cap = _cap(data, training.options.get("bulk"))
+    cap = _cap(data, training)
     observed = data.matrix.copy()
     if data.feedback == "counts":
         observed.data = capped(observed.data, cap)
@@ -158,12 +171,11 @@ def _quickly_updated(
     if fitted.text is not None and data.n_items > len(fitted.items):  # new items start from their text
         titles = pd.Series("", data.items.ids) if data.titles is None else data.titles
         fitted = add_items(fitted, code, titles.iloc[len(fitted.items) :])
-    return replace(
+    updated = replace(
         fitted,
         users=data.users,
         items=data.items,
         observed=observed,
-        result=QUICK_UPDATES.of(fitted.result, training.model).update(change),
         training=replace(
             training,
             reading=data.reading,
@@ -175,16 +187,53 @@ def _quickly_updated(
         titles=data.titles,
         stored_log=data.log,
         side_tables=labels,
+        arrays=data.arrays,
         popularity=popularity_of(observed, data.like_threshold),
     )
+    if has_own_update:
+        return replace(updated, result=QUICK_UPDATES.of(fitted.result, training.model).update(change))
+    try:
+        return replace(updated, result=_after_local_steps(fitted, updated, code, data, change))
+    except InputError:  # such as a network with a weight for each item, which a refit can make anew
+        if is_forced:
+            raise
+        return None
 
 
-def _cap(data: Interactions, bulk: float | None) -> float:
+def _after_local_steps(
+    old: Fitted, updated: Fitted, code: Code, data: Interactions, change: Change
+) -> Result:
+    """Users with other rows or other side data take steps. Of the items, only those that had no rows do."""
+    found = code.local_steps(old, "An update needs")
+    if found is None:
+        raise QUICK_UPDATES.refused(old.training.model)
+    model, guide = found
+    is_changed_user = (np.diff(change.changed.indptr) > 0) | _changed_owners(old, data, "user")
+    is_changed_user[len(old.users) :] = True
+    has_rows = [np.bincount(x.indices, minlength=data.n_items) > 0 for x in (change.old, change.merged)]
+    is_new_item = (has_rows[1] & ~has_rows[0]) | _changed_owners(old, data, "item")
+    is_new_item[len(old.items) :] = True
+    rows = updated.described(updated.as_seen(data, updated.training.bulk))
+    return model.local_update(old.result, rows, is_changed_user, is_new_item, guide)
+
+
+def _changed_owners(fitted: Fitted, data: Interactions, side: str) -> np.ndarray:
+    """By user or by item: whether its row of some array is new or different."""
+    owners = data.users if side == "user" else data.items
+    is_changed = np.zeros(len(owners), bool)
+    for key, array in data.arrays.items():
+        if key.kind == side and array is not fitted.arrays[key]:
+            is_changed |= owners.ids.astype(str).isin(array.changed_since(fitted.arrays[key]).astype(str))
+    return is_changed
+
+
+def _cap(data: Interactions, training: Training) -> float:
     if data.feedback == "ratings":
         return math.inf
     if data.reading.is_binary:
         return 1.0
-    return bulk or data.bulk_limit
+    keeps_counts = training.bulk == math.inf and training.feedback == "counts"
+    return training.options.get("bulk") or (math.inf if keeps_counts else data.bulk_limit)
 
 
 def _change(before: sp.csr_array, merged: sp.csr_array) -> Change:

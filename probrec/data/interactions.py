@@ -11,28 +11,29 @@ import scipy.sparse as sp
 from scipy.special import entr
 
 from probrec.data import feedback
-from probrec.data.columns import Column, Columns, listed
+from probrec.data.columns import listed
 from probrec.data.context import situations
+from probrec.data.described_rows import DescribedRows
 from probrec.data.feedback import FEEDBACK, LARGEST_VALUE, decide_feedback
-from probrec.data.io.joins import join_items, join_users
-from probrec.data.io.side_tables import SideTables
-from probrec.data.io.sources import ItemSource, TableSource
-from probrec.data.io.titles import bags_as_text
-from probrec.data.labels import Labels
 from probrec.data.log import Log
 from probrec.data.notes import tally
 from probrec.data.options import ReadOptions
-from probrec.data.rows import Matrix, Rows, rows_of_matrix
+from probrec.data.requests import ReadsSideData, Request
+from probrec.data.rows import Matrix, rows_of_matrix
+from probrec.data.side_data import ATTRIBUTES, FEATURES, Community, Layout, SideData
 from probrec.data.titles import merged_titles
-from probrec.data.vocabulary import Id, Vocabulary, as_index
+from probrec.data.value_summary import ValueSummary
+from probrec.data.vocabulary import Id, Vocabulary
 from probrec.errors import InputError, check_choice, check_number
 
 if TYPE_CHECKING:
-    from probrec.sparse.counts import ModelData, SparseCounts, TextData
+    from probrec.data.model_data import ModelData
+    from probrec.data.requests import SideValue
+    from probrec.sparse.counts import SparseCounts
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Interactions(Rows):
+class Interactions(DescribedRows, ReadsSideData):
     """Rows of (user, item, value, time), in their original order, with returns netted.
 
     Rows may repeat a pair. `matrix` merges them: counts add up, and of ratings the latest stands or,
@@ -42,12 +43,8 @@ class Interactions(Rows):
     _: KW_ONLY
     feedback: str = "counts"
     like_threshold: float | None = None  # of ratings: the lowest that is a liking
-    titles: pd.Series | None = None  # each item's text, by id
-    notes: tuple[str, ...] = ()
-    text: "TextData | None" = None  # set by a text model's `prepare`
-    features: Labels | None = None  # of the items
-    attributes: Labels | None = None  # of the users
-    reading: ReadOptions = field(default_factory=ReadOptions)
+    layout: Layout = field(default_factory=Layout)  # that of a fit, for rows that come after it
+    community: Community | None = None  # for new users: those of the fit
     source: Log | None = None  # what these rows were made from; None if they are only a part of that
 
     def __post_init__(self) -> None:
@@ -112,15 +109,6 @@ class Interactions(Rows):
         return self.feedback == "ratings" or bool((self.values != 1).any())
 
     @property
-    def side_tables(self) -> dict[str, pd.DataFrame]:
-        """The cells of the items' features and the users' attributes."""
-        tables = {}
-        for side, labels in (("item", self.features), ("user", self.attributes)):
-            if labels is not None and labels.table is not None:
-                tables[side] = labels.table
-        return tables
-
-    @property
     def user_rows(self) -> np.ndarray:
         """The indices of all users. A model reads it here as in `ModelData`, where it may be a minibatch."""
         return np.arange(self.n_users)
@@ -128,6 +116,19 @@ class Interactions(Rows):
     @cached_property
     def total(self) -> float:
         return float(self.matrix.data.sum(dtype=np.float64))
+
+    @property
+    def n_pairs(self) -> int:
+        return self.matrix.nnz
+
+    @cached_property
+    def value_summary(self) -> ValueSummary:
+        """The `mean`, `spread`, `lowest`, `highest` and `levels` of the pairs' values."""
+        return ValueSummary.of(self.matrix.data)
+
+    @property
+    def rating_summary(self) -> ValueSummary | None:
+        return self.value_summary if self.feedback == "ratings" else None
 
     @property
     def item_users(self) -> np.ndarray:
@@ -165,26 +166,64 @@ class Interactions(Rows):
 
         from probrec.sparse.counts import SparseCounts
 
+        ratings = self.rating_summary
         with jax.ensure_compile_time_eval():  # The first use may be under jit, and a tracer must not be kept.
-            return SparseCounts.from_scipy(self.matrix)
+            return SparseCounts.from_scipy(self.matrix, None if ratings is None else ratings.levels)
+
+    def with_dropout(self, rate: float) -> "SparseCounts":
+        """For an encoder in an SVI loop of your own: the counts, with a random share left out."""
+        from probrec.data.model_data import noisy_counts
+
+        return noisy_counts(self.counts, rate)
 
     def without_counts(self) -> "ModelData":
         """The same sizes with nothing observed, so that a model simulates its counts."""
         return self.for_model(None)
 
     def for_model(self, counts: "SparseCounts | None") -> "ModelData":
-        from probrec.sparse.counts import ModelData
+        from probrec.data.model_data import ModelData
 
-        return ModelData(counts, self.n_users, self.n_items, self.total, self.effective_items, text=self.text)
+        return ModelData(
+            counts,
+            self.n_users,
+            self.n_items,
+            total=self.total,
+            effective_items=self.effective_items,
+            n_pairs=self.n_pairs,
+            value_summary=self.rating_summary or ValueSummary(),
+            text=self.text,
+            arrays=self.available_arrays,
+            source=self.side_value,
+        )
 
-    def label_rows(self, side: str) -> sp.csr_array | None:
-        """Items × features, or users × attributes."""
-        labels = self.features if side == "item" else self.attributes
-        owners = self.items if side == "item" else self.users
-        if labels is None:
-            return None
-        labels.check_shared()
-        return labels.rows(owners.ids)
+    @cached_property
+    def side_data(self) -> SideData:
+        labels = {FEATURES: self.features, ATTRIBUTES: self.attributes}
+        return SideData(
+            rows=self,
+            matrix=self.matrix,
+            is_rated=self.feedback == "ratings",
+            titles=self.titles,
+            labels={request: found for request, found in labels.items() if found is not None},
+            arrays=self.arrays,
+            layout=self.layout,
+            community=self.community,
+        )
+
+    @property
+    def available_arrays(self) -> tuple[Request, ...]:
+        return self.side_data.available_arrays
+
+    def side_value(self, request: Request) -> "SideValue":
+        from probrec.data.model_data import to_device
+
+        if request not in self._on_device:
+            self._on_device[request] = to_device(request, self.side_data.value(request), self.rating_summary)
+        return self._on_device[request]
+
+    @cached_property
+    def _on_device(self) -> dict[Request, "SideValue"]:
+        return {}
 
     def select(self, rows: np.ndarray) -> Self:
         """The rows picked by a mask or by positions. Every id keeps its index."""
@@ -228,7 +267,8 @@ class Interactions(Rows):
             # What was netted as returns were low ratings, so the rows are taken from the log again.
             data = Interactions.from_log(source, reading, (self.users, self.items))
             titles = merged_titles(data.items, self.titles)
-            return replace(data, titles=titles, features=self.features, attributes=self.attributes)
+            labelled = replace(data, features=self.features, attributes=self.attributes)
+            return replace(labelled, titles=titles, arrays=self.arrays)
         return replace(
             self, feedback="ratings", like_threshold=like_threshold, reading=reading, source=source
         )
@@ -301,69 +341,6 @@ class Interactions(Rows):
             reading=replace(self.reading, is_binary=True),
             source=self.log,
         )
-
-    def with_items(
-        self,
-        table: ItemSource,
-        *,
-        text: Columns = None,
-        features: Columns = None,
-        item: Column | None = None,
-        encoding: str | None = None,
-    ) -> "Interactions":
-        """With each item's text and features, from a file, a frame, or a mapping from id to text.
-
-        Items found only in the table join the others, with no rows.
-        """
-        joined = join_items(
-            self.items, self.reading, table, key=item, text=text, features=features, encoding=encoding
-        )
-        titles = self.titles if joined.titles is None else joined.titles
-        return replace(
-            self,
-            items=joined.items,
-            titles=merged_titles(joined.items, titles),
-            text=None,
-            features=self.features if joined.features is None else joined.features,
-            notes=(*self.notes, *joined.notes),
-            reading=joined.reading,
-        )
-
-    def with_users(
-        self,
-        table: TableSource,
-        *,
-        attributes: Columns = None,
-        user: Column | None = None,
-        encoding: str | None = None,
-    ) -> "Interactions":
-        """With each user's attributes, from a file or a frame: these columns, or else all but the id."""
-        joined = join_users(
-            self.users, self.reading, table, key=user, attributes=attributes, encoding=encoding
-        )
-        notes = (*self.notes, *joined.notes)
-        return replace(self, attributes=joined.attributes, notes=notes, reading=joined.reading)
-
-    def with_side_tables(self, tables: SideTables) -> "Interactions":
-        """With the tables' items and titles added, and with their labels in place of its own."""
-        items = self.items if tables.items is None else self.items.extended(tables.items)
-        return replace(
-            self,
-            items=items,
-            titles=merged_titles(items, tables.titles, self.titles),
-            features=self.features if tables.features is None else Labels.of(tables.features, "item"),
-            attributes=self.attributes if tables.attributes is None else Labels.of(tables.attributes, "user"),
-        )
-
-    def with_words(
-        self, counts: Matrix, *, words: Sequence[str] | None = None, items: Iterable[Id] | None = None
-    ) -> "Interactions":
-        """With bags of words as the items' text: a matrix of counts with a row for each of `items`."""
-        texts = bags_as_text(counts, words)
-        ids = self.items.ids if items is None else as_index(items)
-        if len(texts) != len(ids):
-            raise InputError(f"{len(texts):,} bags of words do not fit {len(ids):,} items.")
-        return self.with_items(pd.Series(texts, ids))
 
     def summary(self, with_cap: bool = True) -> str:
         """What was read, decided, merged and left out, and what a fit would cap."""

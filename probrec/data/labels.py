@@ -11,6 +11,7 @@ from probrec.data.columns import plain
 from probrec.data.context import UNKNOWN, conditions
 from probrec.data.vocabulary import Vocabulary
 from probrec.errors import InputError
+from probrec.sparse.csr import taken_rows
 
 MAX_LABELS = 1000
 _MAX_CODES = 25  # A column with more distinct numbers is a quantity, and is cut into bands.
@@ -54,9 +55,7 @@ class Labels:
 
     def rows(self, ids: pd.Index) -> sp.csr_array:
         """Ids × names. An id that is not among the owners has no labels."""
-        blank = sp.csr_array((1, len(self.names)), dtype=np.float32)
-        with_blank = sp.vstack([self.matrix, blank], format="csr")
-        return with_blank[self.owners.match(ids)]  # An unknown id's −1 picks the blank row.
+        return taken_rows(self.matrix, self.owners.match(ids))
 
 
 def merged_tables(old: pd.DataFrame | None, new: pd.DataFrame | None) -> pd.DataFrame | None:

@@ -9,7 +9,8 @@ import pandas as pd
 import scipy  # it imports the slow scipy.stats on first use
 import scipy.sparse as sp
 
-from probrec.diagnostics.predictive import Array, Likelihood, pair_rates
+from probrec.diagnostics.predictive import Array, Likelihood, on_one_pair, pair_rates
+from probrec.serving.results import FactorPosterior
 from probrec.serving.uncertainty import Rates
 
 _MAX_PAIRS = 25_000_000
@@ -36,7 +37,12 @@ class _Forecast(NamedTuple):
 
 
 def calibrate(
-    rates: Rates, likelihood: Likelihood, train: sp.csr_array, test: sp.csr_array, interval: float, seed: int
+    result: FactorPosterior,
+    likelihood: Likelihood,
+    train: sp.csr_array,
+    test: sp.csr_array,
+    interval: float,
+    seed: int,
 ) -> Calibration:
     """The rates are scaled to the test part's size. On large data, a random sample of users is scored."""
     rng = np.random.default_rng(seed)
@@ -48,7 +54,8 @@ def calibrate(
     users = np.sort(rng.permutation(n_users)[:max_users])
     train = train[users]
     test = test[users]
-    forecast = _forecast(Rates(rates.theta.rows(users), rates.beta), likelihood, scale, rng)
+    rates = Rates(result.rates.theta.rows(users), result.rates.beta)
+    forecast = _forecast(rates, likelihood, scale, result.is_signed, rng)
 
     # A split of distinct pairs can put no training pair in the test part.
     is_possible = np.ones(train.shape, bool) if pairs_repeat else ~(train > 0).toarray()
@@ -59,12 +66,19 @@ def calibrate(
     )
 
 
-def _forecast(rates: Rates, likelihood: Likelihood, scale: float, rng: np.random.Generator) -> _Forecast:
+def _forecast(
+    rates: Rates, likelihood: Likelihood, scale: float, is_signed: bool, rng: np.random.Generator
+) -> _Forecast:
     @jax.jit
     def add_draw(probability: jax.Array, theta: Array, beta: Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        counts = likelihood(theta, beta).pair(pair_rates(scale * theta, beta))
-        probability_of_use = -jnp.expm1(counts.log_prob(0.0))
-        return probability + probability_of_use / _DRAWS, counts.mean.sum(1), counts.variance.sum(1)
+        # A signed score is no rate that could be scaled, so each pair is kept with that chance instead.
+        kept = scale if is_signed else 1.0
+        pairs = on_one_pair(likelihood)
+        scores = pair_rates(scale / kept * theta, beta, is_signed)
+        counts = pairs.pair(scores)
+        probability_of_use = -kept * jnp.expm1(pairs.pair_log_prob(scores, jnp.zeros(()), None))
+        variances = kept * counts.variance + max(kept * (1 - kept), 0) * counts.mean**2
+        return probability + probability_of_use / _DRAWS, kept * counts.mean.sum(1), variances.sum(1)
 
     n_users = rates.theta.shape[1]
     n_items = rates.beta.shape[1]

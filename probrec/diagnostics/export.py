@@ -3,23 +3,28 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import jax
 import numpy as np
 import numpyro
 import pandas as pd
+import scipy.sparse as sp
 import xarray as xr
 
 from probrec.diagnostics.predictive import (
     Array,
     Likelihood,
     Simulator,
+    as_observed,
     fitted_likelihood,
-    is_binary,
+    on_one_pair,
     pair_rates,
 )
-from probrec.diagnostics.prior import PriorDraws, Rows, prior_draws
+from probrec.diagnostics.prior import MAX_SHARED_SITE_SIZE, PriorDraws, Rows, prior_draws
+from probrec.distributions.base import Levels
+from probrec.distributions.gaussian import GaussianFactorization
 from probrec.errors import InputError
 from probrec.serving.fitted import Fitted
 from probrec.serving.posterior import Gamma, Marginal, Point
@@ -27,7 +32,6 @@ from probrec.serving.results import FactorPosterior
 
 MAX_BYTES = 2 * 10**9
 _ARRAYS_PER_PAIR = 7  # five in the tree, and two on the way
-_MAX_SHARED_SITE_SIZE = 10_000
 _ROWS_PER_CHUNK = 4096
 _PAIR_DIMS = ("user", "item")
 
@@ -60,6 +64,8 @@ class PosteriorSubset:
     fitted: Fitted
     result: FactorPosterior
     rows: Rows
+    observed: sp.csr_array  # what the likelihood was given
+    levels: Levels
 
     def to_datatree(
         self, simulator: Simulator | None, draws: int, seed: int, with_prior: bool
@@ -74,17 +80,17 @@ class PosteriorSubset:
         sites = self._draw_sites(rng, starts)
         theta = sites[self.result.structure.user_factors]
         beta = sites[self.result.structure.item_factors]
-        rates = np.asarray(pair_rates(theta, beta), float)
-        derived = {"pair_rate": Variable(_PAIR_DIMS, rates), **self._totals(theta, beta, rng, starts)}
-        observed = self._observed()
-        groups = {
-            "posterior": self._group(self._site_variables(sites) | derived, layout.chains),
-            "observed_data": xr.Dataset({"counts": (_PAIR_DIMS, observed)}, self._coords()),
-        }
+        rates = np.asarray(pair_rates(theta, beta, self.result.is_signed), float)
+        rates = rates + self.result.rates.extra_draws(rng, starts, self.rows["user"], self.rows["item"])
+        derived = {"pair_rate": Variable(_PAIR_DIMS, rates)}
+        if self.result.rates_add_up:
+            derived |= self._totals(theta, beta, rng, starts)
+        groups = {"posterior": self._group(self._site_variables(sites) | derived, layout.chains)}
 
         likelihood = fitted_likelihood(self.result, simulator)
+        groups["observed_data"] = self._observed_group(likelihood)
         if likelihood is not None:
-            outcomes = _outcomes(likelihood, theta[0], beta[0], rates, observed, seed)
+            outcomes = _outcomes(likelihood, rates, self._block.toarray(), self.levels, seed)
             log_likelihood = np.asarray(outcomes.log_likelihood, float)
             groups["posterior_predictive"] = self._counts_group(outcomes.simulated, layout.chains)
             groups["log_likelihood"] = self._counts_group(log_likelihood, layout.chains)
@@ -92,7 +98,8 @@ class PosteriorSubset:
             groups["optimization"] = _optimization_group(self.fitted.training.objective)
             groups["posterior"].coords["start"] = ("draw", starts)
         if with_prior and simulator is not None:
-            groups |= self._prior_groups(prior_draws(simulator, self.rows, draws, seed))
+            has_pairs = likelihood is not None and self.result.structure.extra_rate is None
+            groups |= self._prior_groups(prior_draws(simulator, self.rows, draws, seed, has_pairs))
         return xr.DataTree.from_dict(groups)
 
     def _layout(self, draws: int) -> Layout:
@@ -127,7 +134,7 @@ class PosteriorSubset:
                 continue
             if site in sides:
                 draws[site] = q.rows(self.rows[sides[site]]).draw(rng, starts)
-            elif math.prod(q.shape[1:]) <= _MAX_SHARED_SITE_SIZE:
+            elif math.prod(q.shape[1:]) <= MAX_SHARED_SITE_SIZE:
                 draws[site] = q.draw(rng, starts)
         return draws
 
@@ -143,12 +150,24 @@ class PosteriorSubset:
             "item_total": Variable(("item",), np.einsum("dik,dk->di", beta, all_users)),
         }
 
-    def _observed(self) -> np.ndarray:
-        observed = self.fitted.evidence[self.rows["user"]][:, self.rows["item"]].toarray()
-        if is_binary(self.result.structure):
-            observed = np.sign(observed)
-        is_discrete = (observed % 1 == 0).all()
-        return observed.astype(np.int64) if is_discrete else observed  # ArviZ goes by the type
+    @cached_property
+    def _block(self) -> sp.csr_array:
+        return self.observed[self.rows["user"]][:, self.rows["item"]]
+
+    def _by_pair(self, values: Array) -> Variable:
+        """Of ratings, only the rated pairs are observations, and they get one axis."""
+        if not self.result.structure.is_observed_only:
+            return Variable(_PAIR_DIMS, values)
+        users, items = self._block.tocoo().coords
+        return Variable(("pair",), np.asarray(values)[..., users, items])
+
+    def _observed_group(self, likelihood: Likelihood | None) -> xr.Dataset:
+        dims, observed = self._by_pair(as_observed(likelihood, self.result, self._block).toarray())
+        is_discrete = (
+            observed % 1 == 0
+        ).all() and self.result.structure.likelihood != GaussianFactorization.kind
+        values = observed.astype(np.int64) if is_discrete else observed  # ArviZ goes by the type
+        return xr.Dataset({"counts": (dims, values)}, self._coords())
 
     # Their labels
 
@@ -169,13 +188,13 @@ class PosteriorSubset:
             return {}
         variables = self._site_variables(prior.sites)
         variables["pair_rate"] = Variable(_PAIR_DIMS, prior.pair_rate)
-        return {
-            "prior_predictive": self._counts_group(prior.counts, chains=1),
-            "prior": self._group(dict(sorted(variables.items())), chains=1),
-        }
+        groups = (
+            {} if prior.counts is None else {"prior_predictive": self._counts_group(prior.counts, chains=1)}
+        )
+        return groups | {"prior": self._group(dict(sorted(variables.items())), chains=1)}
 
     def _counts_group(self, values: Array, chains: int) -> xr.Dataset:
-        return self._group({"counts": Variable(_PAIR_DIMS, values)}, chains)
+        return self._group({"counts": self._by_pair(values)}, chains)
 
     def _group(self, variables: Mapping[str, Variable], chains: int) -> xr.Dataset:
         arrays = {}
@@ -185,25 +204,27 @@ class PosteriorSubset:
         dataset = xr.Dataset(arrays, self._coords(), attrs={"inference_library": "probrec"})
         return dataset.assign_coords(chain=np.arange(chains), draw=np.arange(dataset.sizes["draw"]))
 
-    def _coords(self) -> dict[str, np.ndarray]:
-        return {
-            "user": np.asarray(self.fitted.users.ids[self.rows["user"]]),
-            "item": np.asarray(self.fitted.items.ids[self.rows["item"]]),
-        }
+    def _coords(self) -> dict[str, object]:
+        user_ids = np.asarray(self.fitted.users.ids[self.rows["user"]])
+        item_ids = np.asarray(self.fitted.items.ids[self.rows["item"]])
+        coords: dict[str, object] = {"user": user_ids, "item": item_ids}
+        if self.result.structure.is_observed_only:
+            users, items = self._block.tocoo().coords
+            coords["pair"] = np.arange(len(users))
+            coords |= {"pair_user": ("pair", user_ids[users]), "pair_item": ("pair", item_ids[items])}
+        return coords
 
 
 def _outcomes(
-    likelihood: Likelihood, theta: Array, beta: Array, rates: np.ndarray, observed: np.ndarray, seed: int
+    likelihood: Likelihood, rates: np.ndarray, values: np.ndarray, levels: Levels, seed: int
 ) -> Outcomes:
-    """The factors only serve to make the likelihood, whose single counts depend on the rates alone."""
-
     @jax.jit
-    def outcomes(key: jax.Array, rates: jax.Array, observed: jax.Array) -> Outcomes:
+    def outcomes(key: jax.Array, rates: jax.Array, values: jax.Array) -> Outcomes:
         with numpyro.validation_enabled(False):  # half stars are counts too
-            counts = likelihood(theta, beta).pair(rates)
-        return Outcomes(counts.sample(key), counts.log_prob(observed))
+            pairs = on_one_pair(likelihood)
+            return Outcomes(pairs.pair_draws(key, rates, levels), pairs.pair_log_prob(rates, values, levels))
 
-    return outcomes(jax.random.key(seed), rates, observed.astype(float))
+    return outcomes(jax.random.key(seed), rates, values.astype(float))
 
 
 def _optimization_group(objective: list[list[float]]) -> xr.Dataset:

@@ -9,7 +9,7 @@ import pandas as pd
 import scipy.sparse as sp
 from scipy.special import digamma, entr, softmax
 
-from probrec.serving.posterior import Gamma
+from probrec.serving.posterior import Gamma, Marginal
 from probrec.sparse.compiler import jit
 from probrec.sparse.counts import SparseCounts
 from probrec.sparse.kernel import ratio_pass
@@ -20,23 +20,33 @@ MIN_LIVE_SHARE = 0.01  # of an even share
 def factor_use(theta: Gamma, beta: Gamma, observed: sp.csr_array) -> pd.DataFrame:
     """A row for each factor of each chain."""
     counts = SparseCounts.from_scipy(observed)
-    n_chains, _, n_factors = theta.shape
     frames = []
-    for chain in range(n_chains):
+    for chain in range(theta.shape[0]):
         allocated = _allocate_counts(counts, _weights(theta, chain), _weights(beta, chain))
-        by_user, by_item = jax.device_get(allocated)
-        totals = by_user.sum(0, dtype=float) + 1e-30
-        share = totals / totals.sum()
-        columns = {
-            "chain": chain,
-            "factor": range(n_factors),
-            "share": share,
-            "users": _effective_rows(by_user / totals),
-            "items": _effective_rows(by_item / totals),
-            "dead": share < MIN_LIVE_SHARE / n_factors,
-        }
-        frames.append(pd.DataFrame(columns))
+        frames.append(_frame(chain, *jax.device_get(allocated)))
     return pd.concat(frames, ignore_index=True)
+
+
+def signed_factor_use(theta: Marginal, beta: Marginal) -> pd.DataFrame:
+    """With no counts to share out, a factor is judged by its sum of squares over all the pairs' scores."""
+    frames = []
+    for chain, (users, items) in enumerate(zip(theta.mean**2, beta.mean**2, strict=True)):
+        frames.append(_frame(chain, users * items.sum(0), items * users.sum(0)))
+    return pd.concat(frames, ignore_index=True)
+
+
+def _frame(chain: int, by_user: np.ndarray, by_item: np.ndarray) -> pd.DataFrame:
+    totals = by_user.sum(0, dtype=float) + 1e-30
+    share = totals / totals.sum()
+    columns = {
+        "chain": chain,
+        "factor": range(len(totals)),
+        "share": share,
+        "users": _effective_rows(by_user / totals),
+        "items": _effective_rows(by_item / totals),
+        "dead": share < MIN_LIVE_SHARE / len(totals),
+    }
+    return pd.DataFrame(columns)
 
 
 def _weights(factors: Gamma, chain: int) -> jax.Array:

@@ -26,7 +26,7 @@ def progress(objective: Sequence[Sequence[float]], factor_use: pd.DataFrame) -> 
             elbo_axes.plot(np.arange(len(trace)) + 1, trace, color=_BLUE, alpha=0.7)
 
     share_axes = figure.axes[-1]
-    share_axes.set(xlabel="factors, by size", ylabel="share of the counts")
+    share_axes.set(xlabel="factors, by size", ylabel="share")
     for _, shares in factor_use.groupby("chain")["share"]:
         largest_first = np.sort(shares)[::-1]
         share_axes.plot(np.arange(len(shares)) + 1, largest_first, ".-", color=_BLUE, alpha=0.5)

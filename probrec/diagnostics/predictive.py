@@ -1,34 +1,37 @@
-"""Counts under a fit: its likelihood at the fitted parameters, and its model run afresh."""
+"""Values under a fit: its likelihood at the fitted parameters, and its model run afresh."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
+import scipy.sparse as sp
 from numpyro import handlers
 
-from probrec.distributions.likelihoods import (
-    ARGUMENTS,
-    LIKELIHOODS,
-    BernoulliPoissonFactorization,
-    Factorization,
-    FactorLikelihood,
-)
+from probrec.data.model_data import ModelData
+from probrec.distributions.base import FactorLikelihood
+from probrec.distributions.counts import COUNT_LIKELIHOODS
+from probrec.distributions.families import Factorization
+from probrec.distributions.gaussian import GaussianFactorization
 from probrec.distributions.traces import Message, ModelFunction, Trace, is_latent
 from probrec.errors import InputError
 from probrec.inference.weights import weights_from
 from probrec.serving.fitted import Fitted
-from probrec.serving.posterior import Structure
 from probrec.serving.results import FactorPosterior
-from probrec.sparse.counts import ModelData
+from probrec.sparse.csr import with_data
 
 Array = jax.Array | np.ndarray
 Likelihood = Callable[[Array, Array], FactorLikelihood]  # from the users' and the items' factors
 
 _MIN_RATE = 1e-30
 _MAX_RATE = 1e9
+_BUILT_IN: dict[str, type[FactorLikelihood]] = {
+    **COUNT_LIKELIHOODS,
+    GaussianFactorization.kind: GaussianFactorization,
+}
 
 
 @dataclass(frozen=True)
@@ -40,18 +43,23 @@ class Simulator:
     result: FactorPosterior
 
     def blank_data(self, n_users: int | None = None, items: np.ndarray | None = None) -> ModelData:
-        """Unobserved data of the training data's density, for some of its users and items or for all."""
-        evidence = self.fitted.evidence
-        all_users, all_items = evidence.shape
-        n_users = n_users or all_users
-        n_items = all_items if items is None else len(items)
-        total = evidence.data.sum(dtype=float) * n_users * n_items / all_users / all_items
+        """Unobserved data of the training data's density, for some of its users and items or for all.
 
+        Only the whole has side data.
+        """
+        whole = self.fitted.rows_of(self.fitted.users, self.fitted.evidence).without_counts()
+        if n_users is None or items is None:
+            return whole.reading(self.result.side_data_read)
         text = self.fitted.text
-        if text is not None and items is not None:
-            text = text.rows(items)
-        return ModelData(
-            None, n_users, n_items, float(total), text=None if text is None else text.on_device()
+        share = len(items) / whole.n_items
+        fewer_users = whole.resized(n_users)
+        return replace(
+            fewer_users,
+            n_items=len(items),
+            total=fewer_users.total * share,
+            n_pairs=fewer_users.n_pairs * share,
+            text=None if text is None else text.rows(items).on_device(),
+            source=None,
         )
 
     def trace(
@@ -62,28 +70,38 @@ class Simulator:
         def value(message: Message) -> object:
             if message["type"] == "param" and message["args"][0] is not None:
                 return weights_from(self.result.posterior, message["name"], template=message["args"][0])
-            if message["name"] == self.result.structure.observed:
+            if isinstance(message.get("fn"), FactorLikelihood):
                 return 0  # so that the whole matrix is not drawn
             return fixed_value(message) if is_latent(message) else None
 
         model = handlers.substitute(handlers.seed(self.model, key), substitute_fn=value)
-        return handlers.trace(model).get_trace(data)
+        with numpyro.validation_enabled(False):
+            return handlers.trace(model).get_trace(data)
 
 
-def factor_posterior(fitted: Fitted) -> FactorPosterior:
+def factor_posterior(fitted: Fitted, can_take_svi: bool = False) -> FactorPosterior:
     if not isinstance(fitted.result, FactorPosterior):
-        raise InputError(f"{fitted.training.model} has no posterior of counts, which this needs.")
+        advice = " Fit it with method='svi'." if can_take_svi else ""
+        raise InputError(f"{fitted.training.model} has no posterior of factors, which this needs.{advice}")
     return fitted.result
 
 
 def fitted_likelihood(result: FactorPosterior, simulator: Simulator | None) -> Likelihood | None:
-    """The likelihood, with its other parameters at their means. A custom one is known only to its model."""
-    observed = result.structure.observed
-    built_in = LIKELIHOODS.get(result.structure.likelihood)
+    """The likelihood of independent pairs, with its other parameters at their means, if it is one.
+
+    A custom one is known only to its model.
+    """
+    structure = result.structure
+    observed = structure.observed
+    built_in = _BUILT_IN.get(structure.likelihood)
     if built_in is not None:
-        names = [name for name in built_in.arg_constraints if name not in ARGUMENTS]
-        means = {name: result.posterior[f"{observed}.{name}"].mean.mean() for name in names}
+        sites = {name: f"{observed}.{name}" for name in built_in.parameter_names}
+        means = {
+            name: float(result.posterior[x].mean.mean()) for name, x in sites.items() if x in result.posterior
+        }
         return partial(built_in, **means)
+    if structure.likelihood != Factorization.kind:
+        return None
     if simulator is None:
         return None
 
@@ -91,15 +109,24 @@ def fitted_likelihood(result: FactorPosterior, simulator: Simulator | None) -> L
         return result.posterior[message["name"]].mean.mean(0)
 
     trace = simulator.trace(jax.random.key(0), simulator.blank_data(), posterior_mean)
-    return partial(Factorization, family=trace[observed]["fn"].family)
+    return partial(
+        Factorization, family=trace[observed]["fn"].family, observed_only=structure.is_observed_only
+    )
 
 
-def is_binary(structure: Structure) -> bool:
-    """Whether the likelihood takes any count as 1."""
-    return structure.likelihood == BernoulliPoissonFactorization.kind
+def as_observed(likelihood: Likelihood | None, result: FactorPosterior, matrix: sp.csr_array) -> sp.csr_array:
+    """The values as the likelihood takes them, which may be as 0 or 1."""
+    if likelihood is None or result.structure.is_observed_only:
+        return matrix
+    return with_data(matrix, np.asarray(on_one_pair(likelihood).observed(jnp.asarray(matrix.data), None)))
 
 
-def pair_rates(theta: Array, beta: Array) -> jax.Array:
+def on_one_pair(likelihood: Likelihood) -> FactorLikelihood:
+    """For the methods of single pairs, which depend on the scores alone and not on the factors."""
+    return likelihood(np.ones((1, 1)), np.ones((1, 1)))
+
+
+def pair_rates(theta: Array, beta: Array, is_signed: bool) -> jax.Array:
     """Users × items, after any leading axes, within the range that a count can be drawn from."""
     rates = jnp.matmul(theta, beta.swapaxes(-1, -2), precision="highest")
-    return jnp.clip(rates, _MIN_RATE, _MAX_RATE)
+    return rates if is_signed else jnp.clip(rates, _MIN_RATE, _MAX_RATE)

@@ -10,13 +10,13 @@ from numpyro import handlers
 from scipy import stats
 
 from probrec.data.interactions import Interactions
+from probrec.data.model_data import ModelData
 from probrec.diagnostics.predictive import factor_posterior
-from probrec.distributions.likelihoods import FactorLikelihood
+from probrec.distributions.base import FactorLikelihood
 from probrec.distributions.traces import ModelFunction, Trace
 from probrec.errors import InputError
 from probrec.serving.fitted import Fitted
 from probrec.serving.uncertainty import Rates
-from probrec.sparse.counts import ModelData
 
 _DRAWS = 200
 _INTERVAL = 0.9

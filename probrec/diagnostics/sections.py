@@ -7,7 +7,6 @@ import pandas as pd
 
 from probrec.data.interactions import Interactions
 from probrec.diagnostics import page, plots
-from probrec.diagnostics.checks import predictive_checks
 from probrec.diagnostics.diagnosis import Diagnosis
 from probrec.diagnostics.factor_use import MIN_LIVE_SHARE
 from probrec.errors import InputError
@@ -32,14 +31,15 @@ def held_out_scores(scores: Mapping[str, float]) -> Iterator[str]:
 
 
 def posterior(diagnosis: Diagnosis, top_items: pd.DataFrame, test: Interactions | None) -> Iterator[str]:
-    """The sections that only a factorization of counts has."""
+    """The sections that only a declared factorization has."""
     factor_use = diagnosis.factor_use()
     yield from _convergence(diagnosis.fitted, factor_use)
-    try:
-        yield from _predictive_checks(diagnosis)
-        yield from _calibration(diagnosis, test)
-    except InputError as error:  # a custom likelihood without its model, or past the simulation's limit
-        yield page.section("Predictive checks", f"Left out. {error}")
+    parts = {"Predictive checks": _predictive_checks(diagnosis), "Calibration": _calibration(diagnosis, test)}
+    for heading, pieces in parts.items():
+        try:
+            yield from pieces
+        except InputError as error:  # such as a custom likelihood without its model
+            yield page.section(heading, f"Left out. {error}")
     yield from _top_items(diagnosis.fitted, top_items, factor_use)
 
 
@@ -67,13 +67,14 @@ def _convergence(fitted: Fitted, factor_use: pd.DataFrame) -> Iterator[str]:
 
 
 def _predictive_checks(diagnosis: Diagnosis) -> Iterator[str]:
-    observed = diagnosis.fitted.evidence
     copies = list(diagnosis.simulate(_COPIES, _SEED))
     yield page.section(
         "Predictive checks", f"The training data beside {_COPIES} copies simulated from the fit."
     )
-    yield page.image(plots.activity(observed, copies), "Activity and popularity, observed and simulated")
-    yield page.table(predictive_checks(observed, copies).reset_index())
+    if not diagnosis.result.structure.is_observed_only:
+        figure = plots.activity(diagnosis.observed, copies)
+        yield page.image(figure, "Activity and popularity, observed and simulated")
+    yield page.table(diagnosis.checks_of(copies).reset_index())
 
 
 def _calibration(diagnosis: Diagnosis, test: Interactions | None) -> Iterator[str]:

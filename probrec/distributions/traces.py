@@ -7,7 +7,7 @@ import jax
 from numpyro import handlers
 from numpyro.distributions import Distribution
 
-from probrec.sparse.counts import ModelData
+from probrec.data.model_data import ModelData
 
 Params = dict[str, jax.Array]  # by name. A network's weights are a whole tree under one name
 Values = dict[str, jax.Array]  # by site
@@ -19,6 +19,7 @@ Result = TypeVar("Result")
 
 class PlateFrame(Protocol):
     name: str
+    dim: int  # counted back from the end of the batch shape
 
 
 class Message(TypedDict):
@@ -28,6 +29,7 @@ class Message(TypedDict):
     name: str
     fn: Distribution
     args: tuple[object, ...]
+    kwargs: Mapping[str, object]
     value: Any  # an array, sparse counts or a tree of weights
     is_observed: bool
     scale: jax.Array | None

@@ -109,5 +109,5 @@ def log_likelihood(scorer: Scorer, held_out: HeldOut) -> float:
     pairs = likings(held_out.values, held_out.like_threshold).tocoo()
     counts = pairs.data.astype(float)
     scale = counts.sum() / scorer.item_profiles().sum(dtype=float)
-    rates = scale * scorer.predict(pairs.row, pairs.col).astype(float)
+    rates = scale * scorer.pair_scores(pairs.row, pairs.col).astype(float)
     return metrics.poisson_log_likelihood(counts, rates, counts.sum()) / len(counts)

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from probrec.data.interactions import Interactions
+from probrec.data.model_data import ModelData
 from probrec.inference.engine import FactorEngine, repeat
 from probrec.inference.start import neighbourhood_counts
 from probrec.inference.sweeps import WARM_UP_SWEEPS, Masking, first_counters
@@ -15,7 +16,7 @@ from probrec.inference.updates.gamma import Prior, Side, summarise, updated_side
 from probrec.inference.updates.gamma_prior import DEFAULT_RATE_SHAPE, GammaPrior
 from probrec.serving.posterior import Posterior, Structure
 from probrec.sparse.compiler import column_sums, jit
-from probrec.sparse.counts import ModelData, SparseCounts
+from probrec.sparse.counts import SparseCounts
 from probrec.sparse.kernel import ratio_pass
 
 DEFAULT_SHAPE = 0.1

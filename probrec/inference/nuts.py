@@ -4,37 +4,43 @@ import math
 
 import jax
 import numpy as np
-from numpyro import handlers
-from numpyro.infer import MCMC, NUTS, init_to_median
+from numpyro.infer import MCMC, NUTS, init_to_median, init_to_value
 
-from probrec.distributions.likelihoods import Factors
+from probrec.data.requests import Request
 from probrec.distributions.traces import Values
 from probrec.errors import InputError
-from probrec.inference.svi.analysis import ModelAnalysis
+from probrec.inference.options import FitOptions
+from probrec.inference.svi.analysis import ModelAnalysis, likelihood_arrays
+from probrec.inference.svi.arguments import stored_argument
+from probrec.inference.svi.warm_start import checked_init
 from probrec.memory import refusing_out_of_memory
-from probrec.serving.posterior import Draws, Gamma, Point, Posterior, in_float32
+from probrec.serving.posterior import Draws, Posterior, in_float32
 
 MAX_UNKNOWNS = 20_000
 
 
 @refusing_out_of_memory("Sampling", "Use fewer chains or steps.")
-def sample(analysis: ModelAnalysis, chains: int, draws: int, seed: int, progress: bool) -> Posterior:
+def sample(analysis: ModelAnalysis, chains: int, draws: int, options: FitOptions) -> Posterior:
     """Warm up for as many steps as there are draws. A draw takes the place of a variational fit's chain."""
     _check_suits_nuts(analysis)
+    is_signed = analysis.is_signed
+    start = init_to_median
+    if options.init is not None:
+        start = init_to_value(values=checked_init(analysis, options.init))
     mcmc = MCMC(
-        NUTS(analysis.model, init_strategy=init_to_median),
+        NUTS(analysis.model, init_strategy=start),
         num_warmup=draws,
         num_samples=draws,
         num_chains=chains,
         chain_method="vectorized",
-        progress_bar=progress,
+        progress_bar=options.shows_bar,
     )
-    mcmc.run(jax.random.key(seed), analysis.data)
+    mcmc.run(jax.random.key(options.seed), analysis.data)
     samples = mcmc.get_samples()
     latent_draws = {site: samples[site] for site in analysis.sites}
 
     posterior: Posterior = {site: Draws(np.asarray(values)) for site, values in latent_draws.items()}
-    return in_float32(posterior | _likelihood_arguments(analysis, latent_draws))
+    return in_float32(posterior | _likelihood_arguments(analysis, latent_draws, is_signed))
 
 
 def _check_suits_nuts(analysis: ModelAnalysis) -> None:
@@ -46,20 +52,25 @@ def _check_suits_nuts(analysis: ModelAnalysis) -> None:
     points = [*analysis.weight_shapes, *analysis.point_sites]
     if points:
         raise InputError(f"'nuts' cannot fit point estimates, such as {', '.join(points)}. Use 'svi'.")
+    if Request("unused") in analysis.data.side:
+        raise InputError("'nuts' cannot fit a likelihood that draws its own negatives. Use 'svi'.")
 
 
-def _likelihood_arguments(analysis: ModelAnalysis, latent_draws: Values) -> Posterior:
-    """What each draw hands to the likelihood. The factors become narrow Gammas, as results expect Gammas."""
+def _likelihood_arguments(
+    analysis: ModelAnalysis, latent_draws: Values, is_signed: tuple[bool, ...]
+) -> Posterior:
+    """What each draw hands to the likelihood. Positive factors become narrow Gammas, as results expect."""
+    structure = analysis.structure
 
-    def arguments(draw: Values) -> tuple[Factors, Values]:
-        trace = handlers.trace(handlers.substitute(analysis.model, draw)).get_trace(analysis.data)
-        likelihood = trace[analysis.structure.observed]["fn"]
-        return (likelihood.user_factors, likelihood.item_factors), likelihood.parameters
+    def arguments(draw: Values) -> Values:
+        likelihood = analysis.run(draw, analysis.data, jax.random.key(0))[structure.observed]["fn"]
+        arrays = likelihood_arrays(likelihood, analysis.main.counts.levels)
+        factors = likelihood.user_factors, likelihood.item_factors
+        named = {analysis.argument_site(name): array for name, array in arrays.items()}
+        return named | dict(zip(structure.factor_sites, factors, strict=True))
 
-    factors, parameters = jax.device_get(jax.jit(jax.vmap(arguments))(latent_draws))
-    posterior: Posterior = {}
-    for name, values in parameters.items():
-        posterior[analysis.argument_site(name)] = Point(values)
-    for site, values in zip(analysis.structure.factor_sites, factors, strict=True):
-        posterior[site] = Gamma.matching(values, variance=np.zeros_like(values))
-    return posterior
+    by_name = jax.device_get(jax.jit(lambda draws: jax.lax.map(arguments, draws))(latent_draws))
+    return {
+        name: stored_argument(analysis, is_signed, name, values, variance=np.zeros_like(values))
+        for name, values in by_name.items()
+    }

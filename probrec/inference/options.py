@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -67,7 +67,7 @@ def number_or_name(text: str) -> int | str:
 class FitOptions:
     method: str | None = _option(
         None,
-        "The engine: cavi is hand-written coordinate ascent, svi fits any Poisson or topic model, and nuts "
+        "The engine: cavi is hand-written coordinate ascent, svi fits any declared factorization, and nuts "
         "samples small ones. By default the model's first engine that takes the other options.",
         flag=Flag(str, "M"),
     )
@@ -110,6 +110,12 @@ class FitOptions:
         None,
         "An optax or NumPyro optimiser, for the sites that SVI gives gradient steps.",
         Kept.NAME,
+        is_engines=True,
+    )
+    init: Mapping[str, object] | None = _option(
+        None,
+        "For SVI or NUTS: the first values of some sites or parameters, by name.",
+        Kept.NOT,
         is_engines=True,
     )
     encoder: Encoder | None = _option(
@@ -166,13 +172,17 @@ class FitOptions:
     def for_engine(self) -> list[str]:
         """The names of the options that were given, of those that not every engine takes."""
         names = [name for name, option in OPTIONS.items() if option.is_engines]
-        return [name for name in names if getattr(self, name) not in (None, 0)]
+        return [name for name in names if _is_given(getattr(self, name))]
 
     def kept(self, *ways: Kept) -> dict[str, object]:
         return {name: getattr(self, name) for name, option in OPTIONS.items() if option.kept in ways}
 
 
 OPTIONS: dict[str, Option] = {part.name: part.metadata["option"] for part in fields(FitOptions)}
+
+
+def _is_given(value: object) -> bool:
+    return value is not None and not (isinstance(value, int | float) and value == 0)
 
 
 def check_option_names(names: Iterable[str], *others: str) -> None:

@@ -1,20 +1,28 @@
 """The data of a fit on several devices or processes, or too large for its device."""
 
 import zlib
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
 import scipy.sparse as sp
 
 from probrec.data.interactions import Interactions
+from probrec.data.requests import Request
+from probrec.data.side_data import TIMES
+from probrec.data.value_summary import ValueSummary
 from probrec.distributed import own_users
 from probrec.errors import InputError
 from probrec.inference.options import FitOptions
 from probrec.sparse.counts import SparseCounts
+from probrec.sparse.csr import marked_zeros, with_data
 from probrec.sparse.placement import Placement, mesh_of
 from probrec.sparse.processes import ShardedMatrix, all_gather, all_sum
+
+if TYPE_CHECKING:
+    from probrec.data.requests import SideValue
 
 _BYTES_PER_PAIR = 22  # in the tiles of both sides
 
@@ -41,11 +49,24 @@ class ShardedInteractions(Interactions):
     @cached_property
     def counts(self) -> SparseCounts:
         local = local_matrix(self)
+        ratings = self.rating_summary
+        marked = local if ratings is None else with_data(local, marked_zeros(local.data))
         with jax.ensure_compile_time_eval():
-            by_user, by_item = self.placement.tile(local, self.matrix.nnz)
+            by_user, by_item = self.placement.tile(marked, self.matrix.nnz)
             sums = [all_sum(local_sums) for local_sums in SparseCounts.sums_of(local)]
             user_totals, item_totals, log_factorials = jax.device_put(sums)
-        return SparseCounts(by_user, by_item, user_totals, item_totals, log_factorials, local.shape)
+        counts = SparseCounts(by_user, by_item, user_totals, item_totals, log_factorials, local.shape)
+        return counts if ratings is None else replace(counts, levels=ratings.levels)
+
+    @cached_property
+    def value_summary(self) -> ValueSummary:
+        return ValueSummary.of(whole_matrix(self).data)
+
+    def side_value(self, request: Request) -> "SideValue":
+        comes_from_rows = request == TIMES or request.kind not in ("user", "item")
+        if comes_from_rows and jax.process_count() > 1:
+            raise InputError("With several processes, a model can read no periods, times or sparse rate.")
+        return super().side_value(request)
 
 
 def local_matrix(data: Interactions) -> sp.csr_array:

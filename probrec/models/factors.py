@@ -3,9 +3,9 @@
 import math
 
 from probrec.data.interactions import Interactions
+from probrec.data.model_data import ModelData
 from probrec.errors import InputError, check_count
 from probrec.memory import check_memory
-from probrec.sparse.counts import ModelData
 
 Data = Interactions | ModelData  # what a NumPyro declaration is called with
 
@@ -18,9 +18,9 @@ def default_factors(data: Data) -> int:
     return min(math.ceil(1.25 * math.sqrt(data.effective_items)), _MAX_DEFAULT_FACTORS)
 
 
-def typical_length(data: Interactions) -> float:
+def typical_length(data: Data) -> float:
     """The geometric mean of the number of pairs a user and an item."""
-    return data.matrix.nnz / math.sqrt(data.n_users * data.n_items)
+    return data.n_pairs / math.sqrt(data.n_users * data.n_items)
 
 
 def check_factors(factors: int | None) -> None:

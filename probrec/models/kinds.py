@@ -1,5 +1,6 @@
 """The families' own results and scorers. Importing them lets a file name them, and loads no JAX."""
 
+import probrec.models.declared.results
 import probrec.models.ensembles.scorers
 import probrec.models.gaussian.bpr_results
 import probrec.models.gaussian.results

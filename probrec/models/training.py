@@ -5,28 +5,35 @@ import math
 from dataclasses import replace
 
 import numpy as np
+from numpyro.infer.autoguide import AutoGuide
 
 from probrec.data.feedback import likings
 from probrec.data.interactions import Interactions, check_interactions
 from probrec.data.log import Log
+from probrec.data.requests import Request
+from probrec.data.side_data import ATTRIBUTES, FEATURES
+from probrec.distributions.traces import ModelFunction, Params
 from probrec.errors import InputError
 from probrec.inference.options import DEFAULT_TOLERANCE, FitOptions, Kept
 from probrec.inference.sharding import asks_for_sharding, sharded, whole_matrix
+from probrec.inference.svi.guide import AutoConjugate
 from probrec.memory import refusing_out_of_memory
 from probrec.models.base import EngineSpec, Model
 from probrec.models.context.split import as_split
 from probrec.models.context.split_engine import FittedModel, fit_in_context
-from probrec.models.declared.variants import ModelLike
-from probrec.models.engines import choose_engine, is_iterative, run_engine
+from probrec.models.declared.base import DeclaredModel
+from probrec.models.declared.variants import ModelLike, as_model
+from probrec.models.engines import Choice, choose_engine, is_iterative
 from probrec.serving.fitted import Fitted, popularity_of
-from probrec.serving.training import Settings, Training
+from probrec.serving.training import OWN_CODE, Settings, Training
 from probrec.sparse.processes import all_gather
-
-OWN_CODE = "your own"  # in a model file, in place of a guide or an optimiser that has no name
 
 
 @refusing_out_of_memory("The fit", "Use fewer factors or chains, or leave out rare users and items.")
-def train(given: ModelLike, data: Interactions, options: FitOptions) -> FittedModel:
+def train(
+    given: ModelLike, data: Interactions, options: FitOptions, engine: Choice | None = None
+) -> FittedModel:
+    """`engine` takes the place of the model's own."""
     check_interactions(data)
     split = as_split(given, data)
     model = _with_encoder(split.base, options)
@@ -35,23 +42,23 @@ def train(given: ModelLike, data: Interactions, options: FitOptions) -> FittedMo
         model = model.suited_to(data)
 
     data, notes = _suited(model, data)
-    notes += _unused(model, data, options)
     if options.validation is not None:
         check_interactions(options.validation)
         options = replace(options, validation=options.validation.rated_as(data.like_threshold))
-    method, spec = choose_engine(model, options)
+    choice = engine or choose_engine(model, options)
     cap = _cap(model, data, options.bulk)
-    placed = _placed(data.capped(cap), spec, options)
+    placed = _placed(data.capped(cap), choice.spec, options)
 
     def fit_to(part: Interactions, has_real_ids: bool) -> FittedModel:
         validation = options.validation if has_real_ids else None
-        return _fit_plain(model, part, method, replace(options, validation=validation))
+        return _fit_plain(model, part, choice, replace(options, validation=validation))
 
     if data.context is None:
         resolved, fitted = fit_to(placed, True)
     else:
         resolved, fitted = fit_in_context(model, placed, str(split.by), split.blend, fit_to)
 
+    notes += _unused(model, data, options, fitted.result.side_data_read)
     fitted = fitted.with_training(
         notes=[*data.describe_cap(cap), *notes, *fitted.training.notes],
         reading=data.reading,
@@ -63,14 +70,16 @@ def train(given: ModelLike, data: Interactions, options: FitOptions) -> FittedMo
     )
     has_all_rows = data.matrix.nnz == fitted.observed.nnz  # one of several processes may hold only its own
     log = data.log if has_all_rows else Log.from_matrix(data.users, data.items, fitted.observed)
-    return FittedModel(resolved, replace(fitted, stored_log=log, side_tables=data.side_tables))
+    arrays = {key: array for key, array in data.arrays.items() if _is_read(key, fitted.result.side_data_read)}
+    return FittedModel(resolved, replace(fitted, stored_log=log, side_tables=data.side_tables, arrays=arrays))
 
 
-def _fit_plain(model: Model, data: Interactions, method: str, options: FitOptions) -> FittedModel:
+def _fit_plain(model: Model, data: Interactions, choice: Choice, options: FitOptions) -> FittedModel:
     """A model of lists learns from the likings alone, but all of a user's rated items stay seen."""
     learns_likings = data.feedback == "ratings" and not model.predicts_ratings
     shown = data.likings() if learns_likings and not model.reads_low_ratings else data
-    trained = run_engine(model, shown, replace(options, method=method))
+    method = choice.method
+    trained = choice.spec.train(shown, replace(options, method=method))
     training = Training(
         model=trained.model.name,
         settings=trained.model.settings(),
@@ -130,11 +139,17 @@ def _suited(model: Model, data: Interactions) -> tuple[Interactions, list[str]]:
     return data, notes
 
 
-def _unused(model: Model, data: Interactions, options: FitOptions) -> list[str]:
-    notes = []
-    if data.features is not None and "features" not in model.labels_read:
+def _is_read(array: Request, requests: list[Request]) -> bool:
+    return array in requests or (array.kind == "user" and Request("sparse rate", array.name) in requests)
+
+
+def _unused(model: Model, data: Interactions, options: FitOptions, requests: list[Request]) -> list[str]:
+    notes = [
+        f"the {key.kind} array {key.name!r} is unused" for key in data.arrays if not _is_read(key, requests)
+    ]
+    if data.features is not None and "features" not in model.labels_read and FEATURES not in requests:
         notes.append("the item features are unused")
-    if data.attributes is not None and "attributes" not in model.labels_read:
+    if data.attributes is not None and "attributes" not in model.labels_read and ATTRIBUTES not in requests:
         notes.append("the user attributes are unused")
     stops_by_tolerance = is_iterative(model) and options.steps is None and options.validation is None
     if options.tolerance != DEFAULT_TOLERANCE and not stops_by_tolerance:
@@ -182,4 +197,21 @@ def _name_of(code: object) -> str:
         return code
     if inspect.isclass(code) and code.__module__.startswith("numpyro."):
         return code.__name__
+    if isinstance(code, AutoGuide | AutoConjugate):
+        return f"{OWN_CODE} {type(code).__name__}"
     return OWN_CODE
+
+
+def from_svi(given: ModelLike, guide: ModelFunction, params: Params, data: Interactions) -> FittedModel:
+    """The loop saw `data.counts` as they are, so they are neither capped nor turned into likings."""
+    check_interactions(data)
+    model = as_model(given).suited_to(data)
+    if not isinstance(model, DeclaredModel):
+        raise InputError(
+            f"{model.name} declares no factorization, so SVI's parameters cannot be a fit of it."
+        )
+    if data.feedback == "ratings" and not model.predicts_ratings:
+        latest = data.without_context().select(data.is_latest_of_pair())
+        data = replace(latest, feedback="counts", reading=replace(data.reading, feedback="counts"))
+    spec = EngineSpec(lambda rows, _: model.from_params(rows, guide, params))
+    return train(model, data, FitOptions(guide=guide, bulk=math.inf), Choice("svi", spec))

@@ -1,5 +1,6 @@
 """What a fit can do beyond ranking. Each ability is a protocol with one method, and a refusal."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, Protocol, TypeGuard, TypeVar, runtime_checkable
 
@@ -7,12 +8,15 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from probrec.data.interactions import Interactions
 from probrec.errors import InputError
 from probrec.serving.histories import Histories
 from probrec.serving.results import Result
 from probrec.serving.uncertainty import Rates
 from probrec.text.encoders import Encoder
 from probrec.text.item_text import ItemText
+
+Guide = Callable[..., object] | None
 
 
 class Change(NamedTuple):
@@ -77,6 +81,26 @@ class AddsItems(Protocol):
         """The result with the new items after its own, and the new items' text as the model read it."""
 
 
+@runtime_checkable
+class TakesLocalSteps(Protocol):
+    """A model that serves new users and quick updates by running its declaration, for a result that cannot."""
+
+    def local_fold_in(
+        self, result: Result, trained: Interactions, guide: Guide
+    ) -> Callable[[Interactions], Result]:
+        """From the training rows, a function that gives the result for other users."""
+
+    def local_update(
+        self,
+        result: Result,
+        data: Interactions,
+        is_changed_user: np.ndarray,
+        is_new_item: np.ndarray,
+        guide: Guide,
+    ) -> Result:
+        """The result after steps for those users and items of all the rows."""
+
+
 Able = TypeVar("Able")
 
 
@@ -122,6 +146,9 @@ INTERVALS = Ability[HasUncertainty](
 ABILITIES = (NEW_USERS, QUICK_UPDATES, EXPLANATIONS, NEW_ITEMS, INTERVALS)
 
 
-def abilities_of(*classes: type) -> tuple[str, ...]:
+def abilities_of(result: type[Result], model: type) -> tuple[str, ...]:
     """The names of the abilities that a kind of result and its model have between them."""
-    return tuple(ability.name for ability in ABILITIES if any(map(ability.is_in, classes)))
+    by_steps = (
+        (NEW_USERS, QUICK_UPDATES) if result.takes_local_steps and issubclass(model, TakesLocalSteps) else ()
+    )
+    return tuple(x.name for x in ABILITIES if x.is_in(result) or x.is_in(model) or x in by_steps)

@@ -2,26 +2,32 @@
 
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from probrec.data.arrays import Arrays
 from probrec.data.feedback import likings
 from probrec.data.interactions import Interactions
+from probrec.data.labels import Labels
 from probrec.data.log import Log
 from probrec.data.packing import PackedLog
+from probrec.data.side_data import Layout
 from probrec.data.vocabulary import Vocabulary
 from probrec.errors import InputError
 from probrec.serving.ranking import Fallback
-from probrec.serving.results import Result
+from probrec.serving.results import FactorPosterior, Result
 from probrec.serving.scorers import ProductScorer, Scorer
 from probrec.serving.situations import Context, Situations
 from probrec.serving.storage import Json
 from probrec.serving.training import Training
-from probrec.sparse.csr import as_ones
+from probrec.sparse.csr import as_ones, entry_rows
 from probrec.text.item_text import ItemText
+
+if TYPE_CHECKING:
+    from probrec.data.model_data import TextData
 
 
 class InContext(NamedTuple):
@@ -41,6 +47,7 @@ class Fitted:
     text: ItemText | None = None
     context: Situations | None = None
     side_tables: dict[str, pd.DataFrame] = field(default_factory=dict)  # as in `Interactions`
+    arrays: Arrays = field(default_factory=dict)  # likewise
     popularity: np.ndarray | None = None  # for users with no rows. With none, the model lists for them too
 
     def __getstate__(self) -> dict[str, object]:
@@ -98,6 +105,55 @@ class Fitted:
         if self.training.reading.is_binary:
             return rows.binary()
         return rows.rated_as(self.training.like_threshold)
+
+    def training_rows(self) -> Interactions:
+        """The rows as the model saw them, with their times and side data."""
+        training = self.training
+        reading = replace(
+            training.reading, feedback=training.feedback, like_threshold=training.like_threshold
+        )
+        rows = Interactions.from_log(self.log, reading, (self.users, self.items))
+        return self.described(self.as_seen(rows, training.bulk))
+
+    def as_seen(self, rows: Interactions, cap: float) -> Interactions:
+        """With the values that the model is given."""
+        rows = rows.without_context()
+        return rows.as_ratings() if self.training.predicts_ratings else rows.capped(cap).likings()
+
+    def rows_of(self, users: Vocabulary, evidence: sp.csr_array) -> Interactions:
+        """Those values as rows, with the fit's side data."""
+        feedback = "ratings" if self.training.predicts_ratings else "counts"
+        columns = evidence.indices.astype(np.int32)
+        rows = Interactions(
+            users, self.items, entry_rows(evidence), columns, evidence.data, feedback=feedback
+        )
+        return self.described(rows)
+
+    def described(self, rows: Interactions) -> Interactions:
+        """With the fit's text, labels and arrays, in the layout that its model was fitted to."""
+        result = self.result
+        layout = (
+            Layout(result.structure.columns, result.structure.span)
+            if isinstance(result, FactorPosterior)
+            else Layout()
+        )
+        return replace(
+            rows,
+            titles=self.titles,
+            text=self._text_on_device,
+            features=self._labels.get("item"),
+            attributes=self._labels.get("user"),
+            arrays=self.arrays,
+            layout=layout,
+        )
+
+    @cached_property
+    def _labels(self) -> dict[str, Labels]:
+        return {side: Labels.of(cells, side) for side, cells in self.side_tables.items()}
+
+    @cached_property
+    def _text_on_device(self) -> "TextData | None":
+        return None if self.text is None else self.text.on_device()
 
     def in_context(
         self, context: Context | None, include_seen: bool = False, hide: str | None = None

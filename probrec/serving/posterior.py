@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Self, TypeVar
 
 import numpy as np
@@ -48,6 +48,10 @@ class Marginal(Record, ABC):
         """Those users or items alone."""
         indices = np.asarray(rows, np.intp)
         return type(self)(*(array.take(indices, axis=1) for array in self.parameters.values()))
+
+    def chains(self, chains: npt.ArrayLike) -> Self:
+        """Those chains alone."""
+        return type(self)(*(array.take(chains, axis=0) for array in self.parameters.values()))
 
     def astype(self, dtype: npt.DTypeLike) -> Self:
         return type(self)(*(array.astype(dtype, copy=False) for array in self.parameters.values()))
@@ -182,16 +186,22 @@ Family = TypeVar("Family", bound=Marginal)
 
 @dataclass(frozen=True)
 class Structure(Record):
-    """What the sites of a factorization of counts are for, since their names say nothing."""
+    """What the sites of a factorization are for, since their names say nothing."""
 
     kind = "structure"
 
-    user_factors: str  # the Gamma sites that are, or stand for, the likelihood's arguments
+    user_factors: str  # the sites that are, or stand for, the likelihood's arguments
     item_factors: str
     sides: dict[str, str]  # "user" or "item", for the sites with a row for each
     observed: str = "counts"  # the likelihood's site. Its parameter P is in the posterior as "SITE.P"
     likelihood: str = "poisson"
     has_network: bool = False  # whether a network takes part in the prior
+    is_observed_only: bool = False  # whether the likelihood is of the stored pairs alone
+    n_periods: int | None = None  # if the likelihood is that of the last of so many periods
+    extra_rate: str | None = None  # the name of the array behind it
+    reads: list[list[str]] = field(default_factory=list)  # the model's requests for side data
+    columns: dict[str, list[str]] = field(default_factory=dict)  # this and `span` are those of `Layout`
+    span: list[float] | None = None
 
     @property
     def factor_sites(self) -> tuple[str, str]:

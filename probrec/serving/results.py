@@ -11,8 +11,9 @@ from typing import ClassVar, Self
 import numpy as np
 import scipy.sparse as sp
 
+from probrec.data.requests import Request
 from probrec.serving.histories import Histories
-from probrec.serving.posterior import Posterior, Structure
+from probrec.serving.posterior import Gamma, Posterior, Structure
 from probrec.serving.records import Record
 from probrec.serving.scorers import FactorScorer, ProductScorer, Scorer
 from probrec.serving.uncertainty import Rates
@@ -25,6 +26,7 @@ class Result(Record):
 
     kind = "result"
     gives_rates: ClassVar[bool] = False  # whether the scores are expected counts
+    takes_local_steps: ClassVar[bool] = False  # whether its model's declaration can serve new rows
 
     scorer: Scorer
     posterior: Posterior = field(default_factory=dict, kw_only=True)
@@ -42,6 +44,11 @@ class Result(Record):
     def describes_unused_items(self) -> bool:
         """Whether the factors of items with no rows differ from each other."""
         return False
+
+    @property
+    def side_data_read(self) -> list[Request]:
+        """What a declaration asked of the data, beside the counts."""
+        return []
 
     def factors(self) -> FactorScorer | None:
         """The model's own factors, without the biases that its scorer may add. They compare items."""
@@ -102,7 +109,7 @@ class WordSite(Record):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FactorPosterior(Result):
-    """A posterior of the factors of counts, which the diagnostics read. Its scores may hold more."""
+    """A posterior of the factors of a declaration, which the diagnostics read. Its scores may hold more."""
 
     kind = "factor-posterior"
 
@@ -118,8 +125,21 @@ class FactorPosterior(Result):
         return self.structure.sides
 
     @property
+    def is_signed(self) -> bool:
+        return any(self.posterior[site].family != Gamma.kind for site in self.structure.factor_sites)
+
+    @property
+    def rates_add_up(self) -> bool:
+        """Whether the factors' products are rates of events, whose sums over users or items mean something."""
+        return not (self.is_signed or self.structure.is_observed_only or self.structure.extra_rate)
+
+    @property
     def describes_unused_items(self) -> bool:
-        return self.structure.has_network
+        return self.structure.has_network or any(request.kind == "item" for request in self.side_data_read)
+
+    @property
+    def side_data_read(self) -> list[Request]:
+        return [Request(*request) for request in self.structure.reads]
 
     def factors(self) -> FactorScorer:
         return mean_scorer(self.posterior, self.structure)
@@ -131,6 +151,7 @@ class CountFactors(FactorPosterior):
 
     kind = "count-factors"
     gives_rates = True
+    takes_local_steps = True
 
     words: WordSite | None = field(default=None, kw_only=True)
 

@@ -101,6 +101,9 @@ class FactorScorer(Scorer):
         return self.user_factors[users] @ self.item_factors.T
 
     def predict(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        return self.pair_scores(users, items)
+
+    def pair_scores(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         predictions = np.empty(len(users), np.float32)
         size = max(1, _ENTRIES_PER_CHUNK // self.item_factors.shape[1])
         for start in range(0, len(users), size):

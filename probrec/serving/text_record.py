@@ -4,11 +4,11 @@ from dataclasses import asdict
 
 import pandas as pd
 
+from probrec.data.lexicon import Lexicon
 from probrec.serving.records import describe, rebuild
 from probrec.serving.storage import Arrays, Json
 from probrec.text.encoders import Encoder, in_place_of
 from probrec.text.item_text import ItemText
-from probrec.text.lexicon import Lexicon
 from probrec.text.pretrained import Pretrained
 from probrec.text.word_vectors import WordVectors
 

@@ -10,6 +10,8 @@ from probrec.serving.storage import Json
 
 Settings = dict[str, Json]
 
+OWN_CODE = "your own"  # in a model file, in place of a guide or an optimiser that has no name
+
 
 @dataclass(frozen=True)
 class Training:

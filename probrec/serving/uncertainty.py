@@ -60,6 +60,12 @@ class Rates:
         chain = rng.integers(self.theta.shape[0], size=1)
         return FactorScorer(self.theta.draw(rng, chain)[0], self.beta.draw(rng, chain)[0])
 
+    def extra_draws(
+        self, rng: np.random.Generator, chains: np.ndarray, users: np.ndarray, items: np.ndarray
+    ) -> np.ndarray:
+        """What a draw from each chain adds to the factors' product. It broadcasts to draws × users × items."""
+        return np.zeros(())
+
     def quantile(self, level: float) -> Scorer:
         """The scorer that ranks by this quantile of each score."""
         within_chains = FactorScorer.average(*_variance_factors(self.theta, self.beta))
@@ -71,21 +77,35 @@ class Rates:
 
 
 @dataclass(frozen=True)
-class Ratings(Rates):
-    """Normal factors, whose intervals are of a rating itself, noise included."""
+class SignedScores(Rates):
+    """Scores of any sign, which are taken to be Normal."""
+
+    def spread(self, users: np.ndarray, items: np.ndarray, interval: float) -> Spread:
+        mean, variance = self.moments(users, items)
+        return _normal_spread(mean, variance, interval)
+
+    @property
+    def _quantile_scorer(self) -> type["NormalQuantileScorer"]:
+        return NormalQuantileScorer
+
+
+@dataclass(frozen=True)
+class Ratings(SignedScores):
+    """Its intervals are of a rating itself, noise included."""
 
     noise_variance: float
     bounds: np.ndarray
 
     def spread(self, users: np.ndarray, items: np.ndarray, interval: float) -> Spread:
         mean, variance = self.moments(users, items)
-        std = np.sqrt(variance + self.noise_variance)
-        half_width = ndtri((1 + interval) / 2) * std
-        return Spread(std, np.clip(mean - half_width, *self.bounds), np.clip(mean + half_width, *self.bounds))
+        std, lower, upper = _normal_spread(mean, variance + self.noise_variance, interval)
+        return Spread(std, lower.clip(*self.bounds), upper.clip(*self.bounds))
 
-    @property
-    def _quantile_scorer(self) -> type["NormalQuantileScorer"]:
-        return NormalQuantileScorer
+
+def _normal_spread(mean: np.ndarray, variance: np.ndarray, interval: float) -> Spread:
+    std = np.sqrt(variance)
+    half_width = ndtri((1 + interval) / 2) * std
+    return Spread(std, mean - half_width, mean + half_width)
 
 
 def _variance_factors(theta: Marginal, beta: Marginal) -> tuple[np.ndarray, np.ndarray]:
@@ -111,9 +131,12 @@ class NormalQuantileScorer(Scorer):
         return self.within_chains.shape
 
     def scores(self, users: np.ndarray) -> np.ndarray:
+        mean, variance = self.moments(users)
+        return self._quantile(mean, variance**0.5)
+
+    def moments(self, users: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         chain_means = self.user_means[:, users] @ self.item_means.mT
-        variance = self.within_chains.scores(users) + chain_means.var(0)
-        return self._quantile(chain_means.mean(0), variance**0.5)
+        return chain_means.mean(0), self.within_chains.scores(users) + chain_means.var(0)
 
     def _quantile(self, mean: np.ndarray, std: np.ndarray) -> np.ndarray:
         return mean + self.normal_quantile * std

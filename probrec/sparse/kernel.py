@@ -162,14 +162,23 @@ def ratio_pass(
     return sparse_pass(tiles, own, other, poisson_term, scale)
 
 
-def product(tiles: TileSource, n_rows: int, other: jax.Array) -> jax.Array:
+def product(tiles: TileSource, n_rows: int, other: jax.Array, scale: EntryScale | None = None) -> jax.Array:
     """The sparse matrix times a dense one."""
 
     def value_as_slope(values: jax.Array, rates: jax.Array) -> tuple[jax.Array, jax.Array]:
         return values, values
 
     unused_factors = jnp.zeros((n_rows, other.shape[1]), other.dtype)
-    return sparse_pass(tiles, unused_factors, other, value_as_slope).gradient
+    return sparse_pass(tiles, unused_factors, other, value_as_slope, scale).gradient
+
+
+def entry_sums(tiles: TileSource, n_rows: int, function: Callable[[jax.Array], jax.Array]) -> jax.Array:
+    """Each row's sum of a function of its entries' values."""
+
+    def term(values: jax.Array, rates: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return jnp.where(values != 0, function(values), 0), jnp.zeros_like(values)
+
+    return sparse_pass(tiles, jnp.zeros((n_rows, 1)), jnp.zeros((1, 1)), term).terms
 
 
 def _padded_factor_count(n_factors: int, n_rows: int) -> int:

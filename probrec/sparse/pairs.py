@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from probrec.sparse.counts import SparseCounts
 from probrec.sparse.csr import entry_rows
 from probrec.sparse.kernel import entry_pass
+from probrec.sparse.lookup import Lookup
 from probrec.sparse.tiles import Block
 
 _MAX_SCORE = 40  # The ratio of two odds then still fits a float32.
@@ -19,46 +20,23 @@ _MAX_SCORE = 40  # The ratio of two odds then still fits a float32.
 class Unused(NamedTuple):
     """The items that each user has not used. The n-th of them is found by bisecting the used ones."""
 
-    indptr: jax.Array  # Where each user's non-zeros start, as in a CSR matrix.
-    unused_before: jax.Array  # For each non-zero, how many of its user's unused items have a lower index.
+    used: Lookup  # For each non-zero, its key is how many of its user's unused items have a lower index.
     n_unused: jax.Array  # For each user.
-    bisections: jax.Array  # Enough for the longest row.
 
     @classmethod
     def of(cls, matrix: sp.csr_array) -> "Unused":
-        n_used = np.diff(matrix.indptr)
         used_before = np.arange(matrix.nnz) - matrix.indptr[entry_rows(matrix)]
-        return cls(
-            indptr=_int32_on_device(matrix.indptr),
-            unused_before=_int32_on_device(matrix.indices - used_before),
-            n_unused=_int32_on_device(matrix.shape[1] - n_used),
-            bisections=_int32_on_device(int(n_used.max()).bit_length()),
-        )
+        by_rank = sp.csr_array((matrix.data, matrix.indices - used_before, matrix.indptr), matrix.shape)
+        n_unused = matrix.shape[1] - np.diff(matrix.indptr)
+        return cls(Lookup.of(by_rank), jax.device_put(n_unused.astype(np.int32)))
 
     def draw(self, key: jax.Array, count: int) -> jax.Array:
         """Users × count items, drawn uniformly. A user with no unused item gets an index past the last."""
-        uniform = jax.random.uniform(key, (len(self.n_unused), count))
+        n_users = len(self.n_unused)
+        uniform = jax.random.uniform(key, (n_users, count))
         ranks = (uniform * self.n_unused[:, None]).astype(int)
-
-        def bisect(_: int, bounds: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-            low, high = bounds
-            middle = (low + high) // 2
-            is_before = (self.unused_before.at[middle].get(mode="clip") <= ranks) & (low < high)
-            low = jnp.where(is_before, middle + 1, low)
-            high = jnp.where(is_before, high, middle)
-            return low, high
-
-        starts = self.indptr[:-1]
-        stops = self.indptr[1:]
-        low = jnp.broadcast_to(starts[:, None], ranks.shape)
-        high = jnp.broadcast_to(stops[:, None], ranks.shape)
-        next_used, _ = jax.lax.fori_loop(0, self.bisections, bisect, (low, high))
         # An item's index is its rank among the unused ones, plus the number of used ones before it.
-        return ranks + next_used - low
-
-
-def _int32_on_device(x: np.ndarray | int) -> jax.Array:
-    return jax.device_put(np.array(x, np.int32))
+        return ranks + self.used.count_up_to(jnp.arange(n_users)[:, None], ranks)
 
 
 class _Gradients(NamedTuple):
@@ -89,10 +67,10 @@ def _forward(
         """A tile has 1 + n_negatives terms: its sum of logs, and its sum of slopes for each negative."""
         odds = _odds(scores)
         tile_negative_odds = negative_odds[block.rows]
-        is_used = block.values != 0
-        ratios = [is_used * tile_negative_odds[:, [j]] / odds for j in range(n_negatives)]
-        slopes = [ratio / (n_negatives + n_negatives * ratio) for ratio in ratios]
-        logs = -_add_up(jnp.log(1 + ratio) for ratio in ratios) / n_negatives
+        weights = (block.values != 0) * counts.dropout_weights(block.rows[:, None], block.columns)
+        ratios = [tile_negative_odds[:, [j]] / odds for j in range(n_negatives)]
+        slopes = [weights * ratio / (n_negatives + n_negatives * ratio) for ratio in ratios]
+        logs = -weights * _add_up(jnp.log(1 + ratio) for ratio in ratios) / n_negatives
         terms = jnp.stack([x.sum(1) for x in (logs, *slopes)], 1)
         return terms, _add_up(slopes)
 
@@ -100,7 +78,8 @@ def _forward(
         """Only the gradient of this pass is used, so the slopes stand in for the terms."""
         entry_negative_odds = negative_odds.at[block.columns].get(mode="promise_in_bounds")
         pair_slopes = entry_negative_odds / (entry_negative_odds + _odds(scores)[..., None])
-        slopes = pair_slopes.mean(-1) * (block.values != 0)
+        weights = (block.values != 0) * counts.dropout_weights(block.columns, block.rows[:, None])
+        slopes = pair_slopes.mean(-1) * weights
         return slopes, slopes
 
     by_user = entry_pass(counts.by_user, theta, beta, user_term, terms_per_tile=1 + n_negatives)

@@ -13,7 +13,7 @@ from jax.scipy.special import gammaln
 
 from probrec.errors import InputError
 from probrec.sparse.counts import SparseCounts
-from probrec.sparse.kernel import MIN_RATE
+from probrec.sparse.sums import off_zero
 from probrec.sparse.tiles import Tiles
 
 MAX_EVENTS = 1 << 28
@@ -45,7 +45,7 @@ def simulate_densely(
     shape = (len(theta), len(beta))
     if len(theta) * len(beta) > MAX_PAIRS:
         raise InputError(f"Simulating this likelihood is limited to {MAX_PAIRS:,} pairs, not {shape}.")
-    rates = jnp.maximum(jnp.matmul(theta, beta.T, precision="highest"), MIN_RATE)
+    rates = off_zero(jnp.matmul(theta, beta.T, precision="highest"))
     values = draw(rates)
     users, items = jnp.indices(shape).reshape(2, -1)
     return _from_entries(users, items, values.ravel().astype(float), shape)

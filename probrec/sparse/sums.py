@@ -10,11 +10,22 @@ import jax.numpy as jnp
 from probrec.errors import InputError
 from probrec.sparse.blocks import ceil_div
 from probrec.sparse.counts import SparseCounts
-from probrec.sparse.kernel import MIN_RATE, Term, product, sparse_pass
+from probrec.sparse.kernel import MIN_RATE, Term, sparse_pass
 from probrec.sparse.tiles import Block, Tiles
 
 MAX_DENSE_PAIRS = 10**10
-_PAIRS_PER_BLOCK = 1 << 20
+_PAIRS_PER_BLOCK = 1 << 21
+
+
+class Pairs(NamedTuple):
+    """The three arrays broadcast."""
+
+    users: jax.Array
+    items: jax.Array
+    values: jax.Array
+
+
+PairTerm = Callable[[Pairs, jax.Array], jax.Array]  # from some pairs and their rates, a number for each
 
 
 class _Residuals(NamedTuple):
@@ -59,30 +70,11 @@ def _term_sums_backward(
 term_sums.defvjp(_term_sums_forward, _term_sums_backward)
 
 
-@jax.custom_vjp
-def matmul(matrix: SparseCounts, dense: jax.Array) -> jax.Array:
-    """The sparse matrix times a dense one."""
-    return product(matrix.by_user, matrix.shape[0], dense)
+def nonzero_sums(function: PairTerm, counts: SparseCounts, theta: jax.Array, beta: jax.Array) -> jax.Array:
+    """Each user's sum of any function over the non-zeros, by automatic differentiation.
 
-
-def _matmul_forward(matrix: SparseCounts, dense: jax.Array) -> tuple[jax.Array, SparseCounts]:
-    return matmul(matrix, dense), matrix
-
-
-def _matmul_backward(matrix: SparseCounts, cotangents: jax.Array) -> tuple[None, jax.Array]:
-    return None, product(matrix.by_item, matrix.shape[1], cotangents)
-
-
-matmul.defvjp(_matmul_forward, _matmul_backward)
-
-
-def nonzero_sums(
-    function: Callable[[jax.Array, jax.Array], jax.Array],
-    counts: SparseCounts,
-    theta: jax.Array,
-    beta: jax.Array,
-) -> jax.Array:
-    """Each user's sum of any `function(values, rates)` over the non-zeros, by automatic differentiation."""
+    The function also sees the padding, whose values are 0. Its slope there must be finite.
+    """
     if not isinstance(counts.by_user, Tiles):
         raise InputError("A likelihood of your own cannot be streamed.")
 
@@ -90,34 +82,47 @@ def nonzero_sums(
     @jax.checkpoint
     def add_block(sums: jax.Array, block: Block) -> jax.Array:
         rates = (beta[block.columns] * theta[block.rows][:, None]).sum(-1)
-        rates = jnp.maximum(rates, MIN_RATE)
-        terms = function(block.values.astype(rates.dtype), rates)
-        terms = terms * counts.dropout_weights(block.rows[:, None], block.columns)
+        pairs = Pairs(block.rows[:, None], block.columns, block.values.astype(rates.dtype))
+        terms = function(pairs, off_zero(rates)) * counts.dropout_weights(pairs.users, pairs.items)
         tile_sums = jnp.where(block.values != 0, terms, 0).sum(1)
         return sums.at[block.rows].add(tile_sums)
 
     return counts.by_user.scan(add_block, jnp.zeros(len(theta)))
 
 
-def dense_sums(function: Callable[[jax.Array], jax.Array], theta: jax.Array, beta: jax.Array) -> jax.Array:
-    """Each user's sum of any `function(rates)` over all items, a block of users at a time."""
-    n_users, n_factors = theta.shape
+def dense_sums(function: PairTerm, theta: jax.Array, beta: jax.Array) -> jax.Array:
+    """Each user's sum of any function over all items, as if every value were 0."""
+
+    def row_sums(users: jax.Array, rates: jax.Array) -> jax.Array:
+        pairs = Pairs(users[:, None], jnp.arange(len(beta))[None], jnp.zeros(()))
+        return function(pairs, off_zero(rates)).sum(1)
+
+    return reduce_rows(row_sums, theta, beta)
+
+
+def reduce_rows(
+    function: Callable[[jax.Array, jax.Array], jax.Array], theta: jax.Array, beta: jax.Array
+) -> jax.Array:
+    """One number for each user: `function(users, their rates for all items)`, a block of users at a time."""
+    n_users = len(theta)
     n_items = len(beta)
     if n_users * n_items > MAX_DENSE_PAIRS:
         raise InputError(
             f"This likelihood visits every pair, and is limited to {MAX_DENSE_PAIRS:.0e} of them, "
-            f"not {n_users:,} × {n_items:,}. The Poisson and Bernoulli-Poisson ones have no such limit."
+            f"not {n_users:,} × {n_items:,}. The Poisson and Gaussian ones have no such limit."
         )
 
-    # Without the checkpoint, the gradient would keep users × items numbers.
-    @jax.checkpoint
-    def block_sums(block: jax.Array) -> jax.Array:
-        rates = jnp.maximum(jnp.matmul(block, beta.T, precision="highest"), MIN_RATE)
-        return function(rates).sum(1)
+    def of_block(users: jax.Array) -> jax.Array:
+        return function(users, jnp.matmul(theta[users], beta.T, precision="highest"))
 
     n_blocks = min(n_users, ceil_div(n_users * n_items, _PAIRS_PER_BLOCK))
-    extra_users = -n_users % n_blocks
-    # The extra users have factors of 1, since at a rate of 0 the function or its gradient may be infinite.
-    padded = jnp.pad(theta, ((0, extra_users), (0, 0)), constant_values=1)
-    sums = jax.lax.map(block_sums, padded.reshape(n_blocks, -1, n_factors))
-    return sums.ravel()[:n_users]
+    if n_blocks == 1:
+        return of_block(jnp.arange(n_users))
+    # The last user fills the last block. Without the checkpoint, the gradient would keep every rate.
+    users = jnp.minimum(jnp.arange(n_blocks * ceil_div(n_users, n_blocks)), n_users - 1)
+    return jax.lax.map(jax.checkpoint(of_block), users.reshape(n_blocks, -1)).ravel()[:n_users]
+
+
+def off_zero(rates: jax.Array) -> jax.Array:
+    """Small positive factors may underflow to a rate of 0, whose log is infinite."""
+    return jnp.where(jnp.abs(rates) < MIN_RATE, MIN_RATE, rates)

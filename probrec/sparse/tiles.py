@@ -18,7 +18,7 @@ from probrec.sparse.blocks import ceil_div
 
 AXIS = "users"  # The one axis of a mesh of devices.
 
-_WIDE = 16
+WIDE = 16
 _NARROW = 8
 _COLUMNS_PER_PANEL = 1 << 14
 _TILES_PER_CPU_BLOCK = 1 << 14
@@ -153,7 +153,7 @@ def cut_tiles(matrix: sp.csr_array, transposed: sp.csr_array, width: int | None 
 
 def tile_width(n_entries: int, n_rows: int) -> int:
     """Wide tiles are the faster, if the mean row fills two of them. Short rows would be mostly padding."""
-    return _WIDE if n_entries >= 2 * _WIDE * n_rows else _NARROW
+    return WIDE if n_entries >= 2 * WIDE * n_rows else _NARROW
 
 
 def block_shape(n_tiles: int) -> tuple[int, int]:
@@ -185,7 +185,7 @@ def of_one_shape(trees: Sequence[Tree]) -> list[Tree]:
 
 def _pad_to(array: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     gaps = np.subtract(shape, array.shape)
-    return np.pad(array, [(0, gap) for gap in gaps])
+    return np.pad(array, [(0, gap) for gap in gaps]) if gaps.any() else np.asarray(array)
 
 
 def _stack_panels(matrix: sp.csr_array, transposed: sp.csr_array) -> sp.csr_array:
@@ -207,7 +207,7 @@ def _count_panels(matrix: sp.csr_array) -> int:
     That takes two wide tiles. Where the columns are far beyond the cache, one is enough.
     """
     n_rows, n_columns = matrix.shape
-    wide_tiles_per_row = matrix.nnz // (_WIDE * n_rows)
+    wide_tiles_per_row = matrix.nnz // (WIDE * n_rows)
     cached_panels = min(n_columns // _COLUMNS_PER_PANEL, wide_tiles_per_row // 2)
     large_panels = min(n_columns // (3 * _COLUMNS_PER_PANEL), wide_tiles_per_row)
     return max(cached_panels, large_panels)

@@ -10,9 +10,9 @@ import numpy.typing as npt
 import pandas as pd
 import scipy.sparse as sp
 
+from probrec.data.lexicon import Bags
 from probrec.data.vocabulary import Vocabulary
 from probrec.errors import InputError
-from probrec.text.lexicon import Bags
 from probrec.text.pretrained import Pretrained
 from probrec.text.word_vectors import SUFFIXES, WordVectors
 

@@ -8,14 +8,14 @@ import pandas as pd
 import scipy.sparse as sp
 
 from probrec.data.interactions import Interactions
+from probrec.data.lexicon import Bags, Lexicon
 from probrec.data.notes import tally
 from probrec.errors import InputError
 from probrec.text.encoders import Encoder, encode, in_place_of, is_reusable, open_encoder, reads_text
-from probrec.text.lexicon import Bags, Lexicon
 from probrec.text.word_vectors import WordVectors
 
 if TYPE_CHECKING:
-    from probrec.sparse.counts import TextData
+    from probrec.data.model_data import TextData
 
 NO_WORDS = "No item that has rows has a word in its text."
 
@@ -97,7 +97,8 @@ class ItemText:
         """What a NumPyro model reads. JAX is imported here, since loading a model file must not need it."""
         import jax
 
-        from probrec.sparse.counts import SparseCounts, TextData
+        from probrec.data.model_data import TextData
+        from probrec.sparse.counts import SparseCounts
 
         with jax.ensure_compile_time_eval():
             words = None if self.words is None else SparseCounts.from_scipy(self.words)

@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 
 from probrec.data.interactions import Interactions
+from probrec.data.lexicon import Bags, Lexicon
+from probrec.data.tokens import tokens
 from probrec.errors import InputError
 from probrec.files import FilePath
 from probrec.text.encoders import Encoder, encode, open_encoder
 from probrec.text.item_text import NO_WORDS, titles_of
-from probrec.text.lexicon import Bags, Lexicon
 from probrec.text.pretrained import Pretrained
-from probrec.text.tokens import tokens
 from probrec.text.word_vectors import WordVectors
 
 MAX_WORDS = 8000

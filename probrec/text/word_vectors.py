@@ -16,9 +16,9 @@ from typing import IO, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from probrec.data.lexicon import Bags
+from probrec.data.tokens import normalise
 from probrec.errors import InputError
-from probrec.text.lexicon import Bags
-from probrec.text.tokens import normalise
 
 COMMON_WORDS = 20_000
 _LINES_TO_FIND_WIDTH = 100

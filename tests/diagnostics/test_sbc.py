@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 import probrec as pr
+from probrec.data.model_data import ModelData
 from probrec.diagnostics.sbc import rank_truths
-from probrec.sparse.counts import ModelData
 
 MODEL = pr.models.HPF(
     1, hierarchical=False, user_shape=2.0, item_shape=2.0, mean_user_rate=1.0, mean_item_rate=1.0

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import probrec as pr
-from probrec.text.lexicon import Bags
+from probrec.data.lexicon import Bags
 from probrec.text.word_vectors import COMMON_WORDS, WordVectors
 
 VECTORS = b"Red 1 0\nShoe 9 9\n. . . 5 5\nhat -1.5 1e0\nshoe 0 2\n"

@@ -1,145 +1,188 @@
-"""How an array depends on a model's sites, read from the operations that made it.
+"""How an array depends on each of a model's sites, read from the operations that made it.
 
-The point is to spot a product of distinct sites and constants, such as `theta * exp(bias)`. For
-independent sites its mean is that product at their means, and likewise its geometric mean. For anything
-else, plugging in an expectation would be wrong.
+Each site is followed alone, with the others held still. If an array is linear in each of some independent
+sites, its mean is its value at their means. If no coefficient is negative either, the log of its value at
+their geometric means is a lower bound on its mean log. For anything else, plugging in would be wrong.
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from functools import reduce
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpyro.distributions as dist
+import numpy as np
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
 
-from probrec.distributions.likelihoods import ARGUMENTS, FactorLikelihood
-from probrec.distributions.traces import Message, Trace, Values
-from probrec.inference.svi.distributions import GAMMA_PRIORS, unwrap
+from probrec.inference.svi.axes import Axes, axes_of_site, merged_axes, moved_axes, summed_axes
 
 
 class Form(Enum):
-    CONSTANT = auto()
-    PRODUCT = auto()
-    LOG_PRODUCT = auto()
+    """Of the entries that depend on x, which is the site or its exp. c is anything that does not."""
+
+    SAME = auto()  # x
+    SHIFTED = auto()  # x + c
+    POWER = auto()  # c x^p
+    LINEAR = auto()  # Σ c x + c
     OTHER = auto()
 
 
-# The operations that keep a form: with another operand of that form, and with a constant second operand.
-_COMBINING = {("mul", Form.PRODUCT), ("add", Form.LOG_PRODUCT)}
-_RESCALING = {("div", Form.PRODUCT), ("sub", Form.LOG_PRODUCT)}
-_REARRANGING = {
-    "broadcast_in_dim",
-    "copy",
-    "dynamic_slice",
-    "gather",
-    "reshape",
-    "slice",
-    "squeeze",
-    "transpose",
-}
+@dataclass(frozen=True)
+class Use:
+    """How one array depends on one site."""
+
+    axes: Axes
+    form: Form = Form.SAME
+    power: float = 1.0
+    is_exp: bool = False  # whether x is the site's exp
+    is_signed: bool = False  # whether some c is known to be negative
+    is_entrywise: bool = True  # whether each entry depends on one entry of the site at most
+    summed_axes: frozenset[int] = frozenset()
+
+    @property
+    def is_linear(self) -> bool:
+        return self.form is not Form.OTHER and self.power == 1
+
+    def is_power(self, power: float) -> bool:
+        return self.form in (Form.SAME, Form.POWER) and self.power == power
 
 
 @dataclass(frozen=True)
 class Dependence:
-    sites: frozenset[str] = frozenset()
-    form: Form = Form.CONSTANT
+    uses: Mapping[str, Use] = field(default_factory=dict)  # by site
+    literal: float | None = None  # its value, if it is one number that the model's code states
 
     @property
-    def is_product(self) -> bool:
-        return self.form in (Form.CONSTANT, Form.PRODUCT)
+    def sites(self) -> frozenset[str]:
+        return frozenset(self.uses)
 
 
 Arguments = dict[str, Dependence]  # of one site's distribution
 
+# These only move entries about. The number is how many operands hold entries, as the rest hold places.
+_MOVING = {
+    **dict.fromkeys(("broadcast_in_dim", "copy", "dynamic_slice", "gather", "reshape", "rev", "slice"), 1),
+    **dict.fromkeys(("split", "squeeze", "tile", "transpose", "unstack"), 1),
+    **dict.fromkeys(("dynamic_update_slice", "pad"), 2),
+}
+_JOINING = {"concatenate", "stack"}
+_SUMMING = {"cumsum", "reduce_sum"}
+_POWERS = {"sqrt": 0.5, "rsqrt": -0.5, "square": 2.0}
+
 
 def sites_behind(arrays: Iterable[Dependence]) -> frozenset[str]:
-    return frozenset(site for array in arrays for site in array.sites)
+    return frozenset(site for array in arrays for site in array.uses)
 
 
-def find_dependence(
-    run: Callable[[Values], Trace], draws: Values, forms: Mapping[str, Form]
-) -> dict[str, Arguments]:
-    """For each sample site of `run(draws)`, how its arguments depend on the draws.
-
-    `forms` gives `PRODUCT` for a positive site, and `LOG_PRODUCT` for one whose exp may be a factor.
-    The sites that it leaves out count as constants.
-    """
-
-    def arrays_by_site(draws: Values) -> dict[str, Values]:
-        trace = run(draws)
-        return {site: _arrays_of(message) for site, message in trace.items() if message["type"] == "sample"}
-
-    traced, shapes = jax.make_jaxpr(arrays_by_site, return_shape=True)(draws)
-    # JAX flattens a dict in the order of its keys.
-    inputs = [Dependence(frozenset([site]), forms.get(site, Form.CONSTANT)) for site in sorted(draws)]
-    outputs = _propagate(traced.jaxpr, inputs, frozenset(forms))
-    return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+def find_dependence(function: Callable[[Any], object], inputs: Mapping[str, object]) -> Any:
+    """`function(inputs)`, with each array's dependence in its place. An input may be a tree of arrays."""
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)(dict(inputs))
+    starts = [
+        Dependence({name: Use(axes_of_site(jnp.ndim(leaf)))})
+        for name in sorted(inputs)  # JAX flattens a dict in the order of its keys
+        for leaf in jax.tree.leaves(inputs[name])
+    ]
+    return jax.tree.unflatten(jax.tree.structure(shapes), _propagate(traced.jaxpr, starts))
 
 
-def _arrays_of(message: Message) -> Values:
-    """The arrays in a site's log density: by name if they may enter it linearly, and else by number."""
-    distribution: dist.Distribution = unwrap(message["fn"])
-    if isinstance(distribution, FactorLikelihood):
-        names = list(ARGUMENTS)
-        others = jax.tree.leaves(distribution.pair(jnp.ones(())))  # it shows what a custom family closes over
-    elif type(distribution) in GAMMA_PRIORS:
-        names = list(distribution.arg_constraints)
-        others = []
-    else:
-        names = []
-        others = jax.tree.leaves(distribution)
-    others += jax.tree.leaves(message["scale"])
-    if message["is_observed"]:
-        others += jax.tree.leaves(message["value"])
-
-    named = {name: getattr(distribution, name) for name in names}
-    numbered = {str(number): array for number, array in enumerate(others)}
-    return named | numbered
-
-
-def _propagate(jaxpr: Jaxpr, inputs: list[Dependence], random_sites: frozenset[str]) -> list[Dependence]:
+def _propagate(jaxpr: Jaxpr, inputs: list[Dependence]) -> list[Dependence]:
     """Interpret the operations on dependences in place of arrays."""
     known = dict(zip(jaxpr.invars, inputs, strict=True))
 
     def read(variable: Var | Literal) -> Dependence:
-        if isinstance(variable, Literal) or variable not in known:
-            return Dependence()
-        return known[variable]
+        if isinstance(variable, Literal):
+            return Dependence(literal=None if np.ndim(variable.val) else float(variable.val))
+        return known.get(variable, Dependence())
 
     for equation in jaxpr.eqns:
         operands = [read(variable) for variable in equation.invars]
         if equation.primitive.name == "jit":
-            results = _propagate(equation.params["jaxpr"].jaxpr, operands, random_sites)
+            results = _propagate(equation.params["jaxpr"].jaxpr, operands)
         else:
-            result = Dependence(sites_behind(operands), _form_of(equation, operands, random_sites))
-            results = [result] * len(equation.outvars)
+            results = [
+                _result(equation, operands, getattr(out.aval, "shape", ())) for out in equation.outvars
+            ]
         known.update(zip(equation.outvars, results, strict=True))
     return [read(variable) for variable in jaxpr.outvars]
 
 
-def _form_of(equation: JaxprEqn, operands: list[Dependence], random_sites: frozenset[str]) -> Form:
-    """The form of one operation's result."""
-    forms = [operand.form for operand in operands if operand.form is not Form.CONSTANT]
-    if not forms:
-        return Form.CONSTANT
+def _result(equation: JaxprEqn, operands: list[Dependence], shape: tuple[int, ...]) -> Dependence:
+    sites = sites_behind(operands)
+    if not sites:
+        keeps_value = equation.primitive.name == "broadcast_in_dim" or _casts_to_floats(equation)
+        return operands[0] if keeps_value else Dependence()
+
+    uses = {}
+    for site in sites:
+        ways = []
+        for position, operand in enumerate(operands):
+            if site in operand.uses:
+                use = operand.uses[site]
+                summed = use.summed_axes | summed_axes(equation, position, use.axes)
+                use = replace(use, axes=moved_axes(equation, position, use.axes, shape), summed_axes=summed)
+                ways.append(_after(equation, operands, position, use))
+        uses[site] = reduce(lambda first, second: _together(equation, first, second), ways)
+    return Dependence(uses)
+
+
+def _after(equation: JaxprEqn, operands: list[Dependence], position: int, use: Use) -> Use:
+    """The form of an operation's result, for a site that arrives through the operand at `position`."""
     operation = equation.primitive.name
-    form = forms[0]
+    is_moved = position < _MOVING.get(operation, 0) or operation in _JOINING or _casts_to_floats(equation)
+    if is_moved or (operation == "select_n" and position > 0):
+        return use
+    has_negative_literal = any((operand.literal or 0) < 0 for operand in operands)
 
-    if (operation, form) in _COMBINING:
-        left, right = operands
-        repeated_sites = left.sites & right.sites & random_sites
-        return Form.OTHER if repeated_sites or forms[-1] is not form else form
+    if operation in ("add", "sub") and use.is_linear:
+        is_shifted = use.form in (Form.SAME, Form.SHIFTED) and (operation, position) != ("sub", 1)
+        is_signed = use.is_signed or operation == "sub" or has_negative_literal
+        return replace(use, form=Form.SHIFTED if is_shifted else Form.LINEAR, is_signed=is_signed)
+    if operation in ("mul", "neg") or (operation, position) == ("div", 0):
+        form = {Form.SAME: Form.POWER, Form.SHIFTED: Form.LINEAR}.get(use.form, use.form)
+        return replace(use, form=form, is_signed=use.is_signed or operation == "neg" or has_negative_literal)
+    if (operation in _SUMMING or operation == "dot_general") and use.is_linear:
+        return replace(use, form=Form.LINEAR, is_entrywise=False)
+    if operation == "exp" and use.form in (Form.SAME, Form.SHIFTED) and not use.is_exp:
+        return replace(use, form=Form.POWER, is_exp=True, is_signed=False)
 
-    only_first_varies = len(forms) == 1 and operands[0].form is form
-    if not only_first_varies:
-        return Form.OTHER
-    if operation == "exp" and form is Form.LOG_PRODUCT:
-        return Form.PRODUCT
-    if operation in _REARRANGING or (operation, form) in _RESCALING or _casts_to_floats(equation):
-        return form
-    return Form.OTHER
+    exponent = _exponent(equation, operands, position)
+    if exponent is not None and use.form in (Form.SAME, Form.POWER):
+        return replace(use, form=Form.POWER, power=use.power * exponent)
+    return replace(use, form=Form.OTHER)
+
+
+def _exponent(equation: JaxprEqn, operands: list[Dependence], position: int) -> float | None:
+    operation = equation.primitive.name
+    if operation == "div":
+        return -1.0
+    if operation == "integer_pow":
+        return float(equation.params["y"])
+    if operation == "pow":
+        return operands[1].literal if position == 0 else None
+    return _POWERS.get(operation)
+
+
+def _together(equation: JaxprEqn, first: Use, second: Use) -> Use:
+    """For a site that arrives through two operands."""
+    operation = equation.primitive.name
+    is_sum = operation in ("add", "sub")
+    is_side_by_side = operation in (*_JOINING, *_MOVING, "select_n")
+    if first.is_exp != second.is_exp or not (is_sum or is_side_by_side):
+        form = Form.OTHER
+    elif is_side_by_side and (first.form, first.power) == (second.form, second.power):
+        form = first.form
+    else:
+        form = Form.LINEAR if first.is_linear and second.is_linear else Form.OTHER
+    return replace(
+        first,
+        form=form,
+        axes=merged_axes(first.axes, second.axes),
+        is_signed=first.is_signed or second.is_signed,
+        is_entrywise=first.is_entrywise and second.is_entrywise and not is_sum,
+        summed_axes=first.summed_axes | second.summed_axes,
+    )
 
 
 def _casts_to_floats(equation: JaxprEqn) -> bool:

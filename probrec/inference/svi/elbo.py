@@ -1,8 +1,7 @@
 """An ELBO that takes expectations in closed form where they exist, and samples only what is left."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property, partial
-from typing import NamedTuple
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -11,27 +10,39 @@ import numpyro.distributions as dist
 from numpyro import handlers
 from numpyro.infer import ELBO
 
+from probrec.distributions.base import FactorLikelihood
 from probrec.distributions.traces import Message, Params, Program, Trace, Values, is_latent, values_of
 from probrec.errors import InputError
 from probrec.inference.svi.closed_forms import (
-    LINEAR_ARGUMENTS,
+    NEEDS,
     ClosedForm,
-    Means,
+    Expected,
     expected_log_likelihood,
     expected_log_prior,
-    find_closed_form,
 )
-from probrec.inference.svi.dependence import Arguments, Form, find_dependence, sites_behind
+from probrec.inference.svi.dependence import Arguments, find_dependence
 from probrec.inference.svi.distributions import unwrap
-from probrec.inference.svi.marginals import Marginals, Moments, entropy, independent_marginals
+from probrec.inference.svi.marginals import (
+    Marginals,
+    NormalMoments,
+    SiteMoments,
+    entropy,
+    independent_marginals,
+    moments_of,
+    values_at_means,
+    variance_of,
+)
+from probrec.inference.svi.site_arrays import arrays_by_site
+from probrec.inference.svi.terms import plan
 
 
 class ClosedFormELBO(ELBO):
     """For `numpyro.infer.SVI`, with any reparametrised guide.
 
     Independent Gamma, LogNormal, Dirichlet and Normal sites of the guide are integrated out of Gamma,
-    Exponential, Dirichlet, Normal, LogNormal and HalfNormal priors, and out of the built-in factorizations,
-    where the usual bound log Σ_k exp E[log θβ] stands for E[log Σ_k θβ]. All other terms use one draw.
+    Exponential, Dirichlet, Normal, LogNormal and HalfNormal priors, out of the Gaussian factorization, and
+    out of those of counts, where the usual bound log Σ exp E[log term] stands for E[log Σ term]. All other
+    terms use one draw.
     """
 
     def loss(
@@ -59,19 +70,6 @@ class ClosedFormELBO(ELBO):
         return -jax.lax.map(particle_elbo, keys).mean()
 
 
-class Term(NamedTuple):
-    """How one site's E[log p] is taken."""
-
-    closed_form: ClosedForm | None  # with none, its log density at a draw stands for it
-    arguments: Arguments
-    exact_arguments: frozenset[str]  # those whose means are known in closed form
-    sampled_sites: frozenset[str]  # those whose draws it uses
-
-    @property
-    def parents(self) -> frozenset[str]:
-        return sites_behind(self.arguments.values())
-
-
 class Objective:
     """The ELBO at given parameters and one draw of the guide. Unused draws cost nothing under `jit`."""
 
@@ -81,43 +79,53 @@ class Objective:
         self.draws = values_of(self._guide_trace, "sample")
 
         fixed = params | values_of(self._guide_trace, "plate")  # every later run keeps the guide's subsample
-        self._run_model = partial(_run, model, model_key, fixed)
-        self.trace = self._run_model(self.draws)
+        run_model = partial(_run, model, model_key, fixed)
+        self.trace = run_model(self.draws)
         self._check_guide_is_complete()
 
         self.marginals = independent_marginals(self._guide_trace, partial(_run, guide, guide_key, fixed))
-        self.moments = {site: Moments.of(q) for site, q in self.marginals.items()}
-        self._normal_sites = {site for site, q in self.marginals.items() if isinstance(q, dist.Normal)}
+        self.moments = {site: moments_of(q) for site, q in self.marginals.items()}
 
-        forms = dict.fromkeys(self.marginals, Form.PRODUCT)
-        forms |= dict.fromkeys(self._normal_sites, Form.LOG_PRODUCT)
-        arguments_by_site = find_dependence(self._run_model, self.draws, forms)
-        self.terms = {site: self._plan(site, arguments) for site, arguments in arguments_by_site.items()}
+        # Under `jit` the model's own code runs only once more, however often the terms need it.
+        self._arrays_at = jax.jit(lambda values: arrays_by_site(run_model(values)))
+        arguments: dict[str, Arguments] = find_dependence(self._arrays_at, self.draws)
+        self.terms = {site: plan(self.trace[site], arguments[site], self.marginals) for site in arguments}
         self.sampled_sites = {site for term in self.terms.values() for site in term.sampled_sites}
 
     def conjugate_sites(self) -> list[str]:
-        """The Gamma sites in which the expected log joint is linear in E[z] and E[log z], or bounded so."""
-        gamma_sites = {site for site, term in self.terms.items() if term.closed_form is ClosedForm.GAMMA}
-        conjugate = gamma_sites - self.sampled_sites
-        return [site for site in self.trace if site in conjugate]
+        """The sites whose best Gamma or Normal is known, given the others, in the model's order.
+
+        The expected log joint, or its bound, is linear in a Gamma site's E[z] and E[log z]. It is quadratic
+        in a Normal site's mean, and linear in its variance.
+        """
+        forms = (ClosedForm.GAMMA, ClosedForm.NORMAL)
+        candidates = {site for site, term in self.terms.items() if term.closed_form in forms}
+        exponents = {
+            site for term in self.terms.values() for site, use in term.exact_sites.items() if use.is_exp
+        }
+        conjugate = candidates - self.sampled_sites - exponents
+        return [site for site in self.trace if site in conjugate and not self._is_log_normal(site)]
 
     @numpyro.validation_enabled(False)  # a long simplex misses 1 by more than NumPyro allows
     def elbo(self) -> jax.Array:
         return self.log_joint(self.moments) + self._entropy()
 
-    def log_joint(self, moments: Mapping[str, Moments], involving: str | None = None) -> jax.Array:
+    def log_joint(self, moments: Mapping[str, SiteMoments], involving: str | None = None) -> jax.Array:
         """E[log p] under these moments: of all the terms, or of those in which one site appears."""
-        at_means = _ModelAtMeans(self.run_at, moments)
         total = jnp.asarray(0.0)
         for site, term in self.terms.items():
             if involving is None or involving == site or involving in term.parents:
-                total += _scaled_sum(self._expected_log_prob(site, at_means), self.trace[site])
+                total += _scaled_sum(self._expected_log_prob(site, moments), self.trace[site])
         return total
 
-    def run_at(self, factors: Values) -> Trace:
-        """The model with these values for these sites (or a Normal one's exp), and draws for the rest."""
-        logs = {site: jnp.log(value) for site, value in factors.items() if site in self._normal_sites}
-        return self._run_model(self.draws | factors | logs)
+    def argument_at(self, site: str, argument: str, values: Values) -> jax.Array:
+        """An argument of a site's distribution, with these values for some sites and draws for the rest."""
+        if not values:
+            return getattr(unwrap(self.trace[site]["fn"]), argument)
+        return self._arrays_at(self.draws | values)[site][argument]
+
+    def _is_log_normal(self, site: str) -> bool:
+        return isinstance(self.marginals[site], dist.LogNormal)
 
     def _check_guide_is_complete(self) -> None:
         latent_sites = [site for site, message in self.trace.items() if is_latent(message)]
@@ -125,47 +133,39 @@ class Objective:
         if unguided:
             raise InputError(f"The guide has no site for {', '.join(unguided)}.")
 
-    def _plan(self, site: str, arguments: Arguments) -> Term:
-        closed_form = find_closed_form(unwrap(self.trace[site]["fn"]), self.marginals.get(site))
-        linear_arguments = LINEAR_ARGUMENTS.get(closed_form, ())
-        exact = frozenset(name for name in linear_arguments if self._has_exact_means(name, arguments))
-
-        sampled: set[str] = set()
-        for name, argument in arguments.items():
-            sampled |= argument.sites.difference(self.marginals) if name in exact else argument.sites
-        if closed_form is None and site in self.draws:
-            sampled.add(site)
-        return Term(closed_form, arguments, exact, frozenset(sampled))
-
-    def _has_exact_means(self, name: str, arguments: Arguments) -> bool:
-        """An argument must be a product, and independent of the other arguments."""
-        others = sites_behind(argument for other, argument in arguments.items() if other != name)
-        shared_sites = arguments[name].sites & others
-        return arguments[name].is_product and shared_sites.isdisjoint(self.marginals)
-
-    def _expected_log_prob(self, site: str, at_means: "_ModelAtMeans") -> jax.Array:
+    def _expected_log_prob(self, site: str, moments: Mapping[str, SiteMoments]) -> jax.Array:
         """One site's E[log p], in its batch shape."""
         message = self.trace[site]
-        closed_form = self.terms[site].closed_form
-        if closed_form is None:
+        term = self.terms[site]
+        if term.closed_form is None:
             return message["fn"].log_prob(message["value"])
 
+        needed = [name for name in NEEDS.get(term.closed_form, ()) if name in term.arguments]
+        expected = {name: self._expected(site, name, moments) for name in needed}
         distribution = unwrap(message["fn"])
-        means = {name: self._means(site, name, at_means) for name in LINEAR_ARGUMENTS.get(closed_form, ())}
-        if closed_form is ClosedForm.FACTORIZATION:
-            return expected_log_likelihood(distribution, message["value"], means)
-        moments = at_means.moments[site]
-        by_entry = expected_log_prior(closed_form, distribution, self.marginals[site], moments, means)
+        if isinstance(distribution, FactorLikelihood):
+            return expected_log_likelihood(distribution, message["value"], expected)  # type: ignore[arg-type]
+        q = self.marginals[site]
+        by_entry = expected_log_prior(term.closed_form, distribution, q, moments[site], expected)
         return _sum_event(by_entry, message)
 
-    def _means(self, site: str, argument: str, at_means: "_ModelAtMeans") -> Means:
-        def read(trace: Trace) -> jax.Array:
-            return getattr(unwrap(trace[site]["fn"]), argument)
-
+    def _expected(self, site: str, argument: str, moments: Mapping[str, SiteMoments]) -> Expected:
         term = self.terms[site]
-        if argument in term.exact_arguments and term.arguments[argument].sites:
-            return Means(read(at_means.geometric), read(at_means.arithmetic))
-        return Means(read(self.trace), read(self.trace))
+        geometric = {}
+        arithmetic = {}
+        raised = {}
+        for parent, use in term.exact_sites.items():
+            if parent in term.arguments[argument].uses:
+                z = moments[parent]
+                geometric[parent], arithmetic[parent] = values_at_means(z, use.is_exp)
+                if isinstance(z, NormalMoments) and not use.is_exp:
+                    raised[parent] = z.mean + jnp.sqrt(z.variance)
+
+        read = partial(self.argument_at, site, argument)
+        mean = read(arithmetic)
+        if raised:
+            return Expected(mean, mean, variance_of(read, arithmetic, raised))
+        return Expected(read(geometric), mean, jnp.zeros_like(mean))
 
     def _entropy(self) -> jax.Array:
         total = jnp.asarray(0.0)
@@ -180,22 +180,6 @@ class Objective:
                 site_entropy = -message["fn"].log_prob(message["value"])
             total += _scaled_sum(site_entropy, message)
         return total
-
-
-class _ModelAtMeans:
-    """The model's traces with its sites at their means. Each is run only if a term reads it."""
-
-    def __init__(self, run_at: Callable[[Values], Trace], moments: Mapping[str, Moments]) -> None:
-        self._run_at = run_at
-        self.moments = moments
-
-    @cached_property
-    def geometric(self) -> Trace:
-        return self._run_at({site: z.geometric_mean for site, z in self.moments.items()})
-
-    @cached_property
-    def arithmetic(self) -> Trace:
-        return self._run_at({site: z.mean for site, z in self.moments.items()})
 
 
 def guide_marginals(params: Params, guide: Program) -> Marginals:

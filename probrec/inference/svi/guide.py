@@ -14,9 +14,10 @@ from numpyro.distributions import biject_to, constraints
 
 from probrec.distributions.traces import Message, Params, Trace, Values, is_latent, run_abstractly
 from probrec.errors import InputError
-from probrec.inference.svi.distributions import QuickDirichlet, QuickGamma
+from probrec.inference.svi.dependence import find_dependence
+from probrec.inference.svi.distributions import QuickDirichlet, QuickGamma, unwrap
 
-Family = Literal["gamma", "dirichlet", "normal", "transformed"]
+Family = Literal["gamma", "log-normal", "dirichlet", "normal", "transformed"]
 
 _FAMILY_OF_SUPPORT: dict[type, Family] = {
     type(constraints.positive): "gamma",
@@ -34,17 +35,22 @@ class Site(NamedTuple):
     family: Family  # of its guide
     shape: tuple[int, ...]
     event_dim: int
-    plates: tuple[str, ...]
+    plates: dict[str, int]  # each one's axis
     support: constraints.Constraint
     is_point: bool
+
+    @property
+    def is_positive(self) -> bool:
+        return self.family in ("gamma", "log-normal")
 
 
 class AutoConjugate:
     """Independent Gammas for positive sites, Dirichlets for simplices, and Normals for real ones.
 
     Any other support gets a transformed Normal, and a site with `infer={"point": True}` a point estimate.
+    A positive site that is another's scale gets a LogNormal, as under a Gamma E[1 / scale²] may be infinite.
     The parameters are SITE_auto_concentration and SITE_auto_mean (Gamma), SITE_auto_concentration
-    (Dirichlet), SITE_auto_loc and SITE_auto_scale (Normal), or SITE_auto_mean (point).
+    (Dirichlet), SITE_auto_loc and SITE_auto_scale (any Normal), or SITE_auto_mean (point).
     """
 
     def __init__(self, model: Callable[..., object]) -> None:
@@ -60,12 +66,18 @@ class AutoConjugate:
         if self.sites:
             return
 
-        def latent_sites() -> dict[str, Site]:
-            model = handlers.substitute(handlers.seed(self.model, 0), substitute_fn=_placeholder)
+        def run(values: Values) -> Trace:
+            model = handlers.substitute(handlers.seed(self.model, 0), substitute_fn=placeholder)
             with handlers.block(), numpyro.validation_enabled(False):
-                trace = handlers.trace(model).get_trace(*args, **kwargs)
+                return handlers.trace(handlers.substitute(model, values)).get_trace(*args, **kwargs)
+
+        def latent_sites() -> dict[str, Site]:
+            trace = run({})
             _refuse_subsampling(trace)
-            return {name: _describe(message) for name, message in trace.items() if is_latent(message)}
+            sites = {name: _describe(message) for name, message in trace.items() if is_latent(message)}
+            return sites | {
+                name: sites[name]._replace(family="log-normal") for name in _scales(sites, trace, run)
+            }
 
         self.sites = run_abstractly(latent_sites)
 
@@ -83,11 +95,32 @@ def parameter(site: str, role: str) -> str:
     return f"{site}_auto_{role}"
 
 
+def site_of(name: str) -> str:
+    """The inverse of `parameter`. Any other name stays as it is."""
+    return name.rpartition("_auto_")[0] or name
+
+
 # Reading the model
 
 
-def _placeholder(message: Message) -> jax.Array | None:
+def placeholder(message: Message) -> jax.Array | None:
+    """For `handlers.substitute`, where the latent sites' values do not matter."""
     return jnp.ones(message["fn"].shape()) if is_latent(message) else None
+
+
+def _scales(sites: dict[str, Site], trace: Trace, run: Callable[[Values], Trace]) -> set[str]:
+    """The positive sites behind the `scale` of a prior, apart from precisions."""
+    scaled = [name for name in sites if "scale" in unwrap(trace[name]["fn"]).arg_constraints]
+    positive = {name: trace[name]["value"] for name, site in sites.items() if site.family == "gamma"}
+    if not (scaled and positive):
+        return set()
+
+    def scales_at(values: Values) -> list[jax.Array]:
+        trace = run(values)
+        return [unwrap(trace[name]["fn"]).scale for name in scaled]
+
+    uses = [use for scale in find_dependence(scales_at, positive) for use in scale.uses.items()]
+    return {name for name, use in uses if not use.is_power(-0.5) and not sites[name].is_point}
 
 
 def _refuse_subsampling(trace: Trace) -> None:
@@ -112,7 +145,7 @@ def _describe(message: Message) -> Site:
         family=_FAMILY_OF_SUPPORT.get(type(support), "transformed"),
         shape=tuple(prior.shape()),
         event_dim=prior.event_dim,
-        plates=tuple(frame.name for frame in message["cond_indep_stack"]),
+        plates={frame.name: len(prior.batch_shape) + frame.dim for frame in message["cond_indep_stack"]},
         support=support,
         is_point=bool(message["infer"].get("point")),
     )
@@ -155,7 +188,9 @@ def _normal(name: str, site: Site) -> dist.Distribution:
     loc = numpyro.param(parameter(name, "loc"), partial(_near_zero, site))
     scale = _positive_param(name, "scale", jnp.full(loc.shape, _INITIAL_SCALE))
     q = dist.Normal(loc, scale)
-    if site.family == "transformed":
+    if site.family == "log-normal":
+        q = dist.LogNormal(loc, scale)
+    elif site.family == "transformed":
         q = dist.TransformedDistribution(q, biject_to(site.support))
     return q.to_event(site.event_dim - q.event_dim)
 

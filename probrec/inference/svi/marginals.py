@@ -11,6 +11,7 @@ from numpyro.distributions.transforms import ExpTransform, IndependentTransform
 from probrec.distributions.traces import Trace, Values, is_latent
 from probrec.inference.svi.dependence import find_dependence, sites_behind
 from probrec.inference.svi.distributions import unwrap
+from probrec.inference.svi.site_arrays import arrays_by_site
 from probrec.inference.updates.special import digamma, entropy_of_shape
 
 _MAX_LOG_MEAN = 30.0  # a product of two means within exp(±30) stays inside the range of float32
@@ -20,24 +21,66 @@ Marginals = dict[str, dist.Distribution]  # by site, each of one of those famili
 
 
 class Moments(NamedTuple):
-    """E[z] and E[log z] of a positive site, or of the exp of a Normal one."""
+    """E[z] and E[log z] of a positive site."""
 
     mean: jax.Array
     mean_log: jax.Array
 
-    @classmethod
-    def of(cls, q: dist.Distribution) -> "Moments":
-        if isinstance(q, dist.Normal | dist.LogNormal):
-            log_mean = q.loc + q.scale**2 / 2
-            return cls(jnp.exp(jnp.minimum(log_mean, _MAX_LOG_MEAN)), q.loc)
-        if isinstance(q, dist.Dirichlet):
-            total = q.concentration.sum(-1, keepdims=True)
-            return cls(q.concentration / total, digamma(q.concentration) - digamma(total))
-        return cls(q.concentration / q.rate, digamma(q.concentration) - jnp.log(q.rate))
-
     @property
     def geometric_mean(self) -> jax.Array:
         return jnp.exp(jnp.maximum(self.mean_log, -_MAX_LOG_MEAN))
+
+
+class NormalMoments(NamedTuple):
+    mean: jax.Array
+    variance: jax.Array
+
+    @property
+    def of_exp(self) -> Moments:
+        log_mean = self.mean + self.variance / 2
+        return Moments(jnp.exp(jnp.minimum(log_mean, _MAX_LOG_MEAN)), self.mean)
+
+
+SiteMoments = Moments | NormalMoments
+
+
+def moments_of(q: dist.Distribution) -> SiteMoments:
+    if isinstance(q, dist.Normal):
+        return NormalMoments(q.loc, q.scale**2)
+    if isinstance(q, dist.LogNormal):
+        return NormalMoments(q.loc, q.scale**2).of_exp
+    if isinstance(q, dist.Dirichlet):
+        total = q.concentration.sum(-1, keepdims=True)
+        return Moments(q.concentration / total, digamma(q.concentration) - digamma(total))
+    return Moments(q.concentration / q.rate, digamma(q.concentration) - jnp.log(q.rate))
+
+
+def values_at_means(z: SiteMoments, is_exp: bool) -> tuple[jax.Array, jax.Array]:
+    """The site's values at which it, or else its exp, has its geometric mean and its arithmetic one."""
+    if isinstance(z, Moments):
+        return z.geometric_mean, z.mean
+    if is_exp:
+        return jnp.log(z.of_exp.geometric_mean), jnp.log(z.of_exp.mean)
+    return z.mean, z.mean
+
+
+def variance_of(read: Callable[[Values], jax.Array], means: Values, raised: Values) -> jax.Array:
+    """Of an array whose entries are each linear in one entry of each of some independent sites.
+
+    `raised` has those sites a standard deviation above their `means`. The variance is then the sum of the
+    squares of the array's differences in each site, in each two of them, and so on.
+    """
+
+    def differences(values: Values, sites: list[str]) -> list[jax.Array]:
+        if not sites:
+            return [read(values)]
+        site, *others = sites
+        low = differences(values, others)
+        high = differences(values | {site: raised[site]}, others)
+        return [*low, *(above - below for above, below in zip(high, low, strict=True))]
+
+    mean, *changes = differences(means, list(raised))
+    return sum((change**2 for change in changes), jnp.zeros_like(mean))
 
 
 def entropy(q: dist.Distribution) -> jax.Array:
@@ -53,7 +96,7 @@ def independent_marginals(trace: Trace, run_guide: Callable[[Values], Trace]) ->
     """Of the sites in a guide's trace that depend on no other, and on which no other depends."""
     draws = {site: message["value"] for site, message in trace.items() if is_latent(message)}
     dependent_sites: set[str] = set()
-    for site, arguments in find_dependence(run_guide, draws, forms={}).items():
+    for site, arguments in find_dependence(lambda values: arrays_by_site(run_guide(values)), draws).items():
         parents = sites_behind(arguments.values())
         if parents:
             dependent_sites |= {site, *parents}

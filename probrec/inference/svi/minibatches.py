@@ -1,39 +1,49 @@
 """Steps on minibatches of users: which sites are theirs, how they are scaled, and their rows of a state."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
-import scipy.sparse as sp
+import numpy as np
 from jax.tree_util import DictKey, KeyPath
 from numpyro import handlers
 from numpyro.primitives import Messenger
 
+from probrec.data.model_data import ModelData
 from probrec.distributions.traces import Message, ModelFunction, Trace, run_abstractly
 from probrec.errors import InputError
 from probrec.inference.svi.analysis import ModelAnalysis
+from probrec.inference.svi.apart import check_users_are_apart, needing_all_users
+from probrec.inference.svi.batches import Batches, user_batches
 from probrec.inference.svi.guide import AutoConjugate
-from probrec.sparse.batches import Batches, user_batches
-from probrec.sparse.counts import ModelData
 
 State = TypeVar("State")
-Shape = tuple[int, ...]
+Shapes = dict[tuple[str, str], list[tuple[int, ...]]]  # by "model" or "guide", and by name
 
 
 class Minibatches:
     """A site or a parameter is local if its shape follows the batch. Its axis 0 is then the user."""
 
-    def __init__(self, analysis: ModelAnalysis, matrix: sp.csr_array, batch_size: int) -> None:
-        self.batches = user_batches(matrix, analysis.data, batch_size)
+    def __init__(
+        self,
+        analysis: ModelAnalysis,
+        batch_size: int,
+        whole_guide: ModelFunction,
+        make_guide: Callable[[ModelData], ModelFunction],
+    ) -> None:
+        self.batches = user_batches(analysis.rows, analysis.data, batch_size)
         self.count = len(self.batches.weights)
         self._n_users = analysis.data.n_users
 
-        first_batch = jax.tree.map(lambda stacked: stacked[0], self.batches.data)
-        first_batch = replace(first_batch, text=analysis.data.text)
-        self.guide = _guide_for_batch(analysis.model, first_batch)
-        self.local_names = _find_local_names(analysis, self.guide, first_batch)
+        first_batch = jax.tree.map(lambda stacked: np.asarray(stacked)[0], self.batches)
+        batch_data = jax.device_put(first_batch.with_items_of(analysis.data))
+        with needing_all_users("on a minibatch"):
+            self.guide = make_guide(batch_data)
+            batch_shapes = _shapes(analysis.model, self.guide, batch_data)
+        whole_shapes = _shapes(analysis.model, whole_guide, analysis.data)
+        self.local_names = _find_local_names(whole_shapes, batch_shapes, batch_data.n_users)
+        check_users_are_apart(analysis, "minibatches")
 
     def scaled(self, function: ModelFunction, user_weights: jax.Array) -> ModelFunction:
         """The model or the guide, with each user of the batch standing for as many users as their weight."""
@@ -89,42 +99,41 @@ def by_row(vector: jax.Array, ndim: int) -> jax.Array:
     return jnp.expand_dims(vector, tuple(range(1, ndim)))
 
 
-def _guide_for_batch(model: ModelFunction, batch: ModelData) -> AutoConjugate:
-    guide = AutoConjugate(model)
-    try:
+def default_minibatches(analysis: ModelAnalysis, batch_size: int | None) -> Minibatches | None:
+    """For the default guide."""
+
+    def make_guide(batch: ModelData) -> AutoConjugate:
+        guide = AutoConjugate(analysis.model)
         guide.find_sites(batch)
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"The model fails on a minibatch ({error}). Size the user plate by data.n_users, "
-            "and index your own arrays of users by data.user_rows."
-        ) from error
-    return guide
+        return guide
+
+    if batch_size is None or batch_size >= analysis.data.n_users:
+        return None
+    return Minibatches(analysis, batch_size, analysis.guide, make_guide)
 
 
-def _find_local_names(analysis: ModelAnalysis, batch_guide: AutoConjugate, batch: ModelData) -> set[str]:
-    whole_shapes = _shapes(analysis.model, analysis.guide, analysis.data)
-    batch_shapes = _shapes(analysis.model, batch_guide, batch)
-    local_names = [name for name in whole_shapes if whole_shapes[name] != batch_shapes[name]]
-    for name in local_names:
-        first_shape = batch_shapes[name][0]
-        if first_shape[:1] != (batch.n_users,):
+def _find_local_names(whole: Shapes, in_batch: Shapes, batch_size: int) -> set[str]:
+    local_keys = [key for key in whole if whole[key] != in_batch[key]]
+    for _, name in local_keys:
+        if any(shapes[0][:1] != (batch_size,) for key, shapes in in_batch.items() if key[1] == name):
             raise InputError(f"For minibatches, {name!r} must be in the user plate, with users as axis 0.")
-    return set(local_names)
+    return {name for _, name in local_keys}
 
 
-def _shapes(model: ModelFunction, guide: AutoConjugate, data: ModelData) -> dict[str, list[Shape]]:
+def _shapes(model: ModelFunction, guide: ModelFunction, data: ModelData) -> Shapes:
     """The shapes of each parameter's arrays, and of each sample site's batch and event."""
 
-    def read_shapes() -> dict[str, list[Shape]]:
+    def read_shapes() -> Shapes:
         guide_trace: Trace = handlers.trace(handlers.seed(guide, 0)).get_trace(data)
         replayed_model = handlers.replay(handlers.seed(model, 0), guide_trace)
         model_trace: Trace = handlers.trace(replayed_model).get_trace(data)
         shapes = {}
-        for name, message in (guide_trace | model_trace).items():
-            if message["type"] == "sample":
-                shapes[name] = [tuple(message["fn"].batch_shape), tuple(message["fn"].event_shape)]
-            elif message["type"] == "param":
-                shapes[name] = [jnp.shape(array) for array in jax.tree.leaves(message["value"])]
+        for owner, trace in (("model", model_trace), ("guide", guide_trace)):
+            for name, message in trace.items():
+                if message["type"] == "sample":
+                    shapes[owner, name] = [tuple(message["fn"].batch_shape), tuple(message["fn"].event_shape)]
+                elif message["type"] == "param":
+                    shapes[owner, name] = [jnp.shape(array) for array in jax.tree.leaves(message["value"])]
         return shapes
 
     return run_abstractly(read_shapes)

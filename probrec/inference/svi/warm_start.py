@@ -1,19 +1,23 @@
-"""SVI starts where a hand-written engine's warm-up ends. From noise it would settle in a poor optimum."""
+"""Where SVI starts: at the user's `init`, at the end of a hand-written engine's warm-up, or at plain factors."""
 
-from typing import NamedTuple, Protocol, TypeVar, runtime_checkable
+from collections.abc import Mapping
+from typing import Protocol, TypeVar, runtime_checkable
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+import pandas as pd
+from numpyro.distributions import constraints
 
+from probrec.data.arrays import side_array
 from probrec.distributions.traces import Params
+from probrec.errors import InputError, check_choice
 from probrec.inference.engine import FactorEngine
 from probrec.inference.svi.analysis import ModelAnalysis
-from probrec.inference.svi.guide import Site, parameter
+from probrec.inference.svi.factor_start import Start
+from probrec.inference.svi.guide_params import loosely_at, params_near
 from probrec.inference.weights import weights_from
-from probrec.serving.posterior import Gamma, Marginal, Posterior, Structure, marginal
 
-_DEFAULT_CONCENTRATION = 10.0  # of a conjugate site that the warm-up lacks. Its mean starts at 1
+_NOISE = 0.1
 
 
 class HasMaskSeed(Protocol):
@@ -34,65 +38,77 @@ class RefitsWeights(Protocol):
 StartState = TypeVar("StartState", bound=HasMaskSeed)
 
 
-class WarmUp(NamedTuple):
-    """Where a hand-written engine's chain begins."""
-
-    posterior: Posterior
-    structure: Structure
-    mask_seed: int
-
-
-def warm_up(engine: FactorEngine[StartState], rng: np.random.Generator) -> WarmUp:
+def warm_up(analysis: ModelAnalysis, engine: FactorEngine[StartState], rng: np.random.Generator) -> Start:
+    """From an engine with the model's own sites and weights."""
     state = engine.init(rng)
-    return WarmUp(engine.posterior(state), engine.structure, int(state.mask_seed))
+    posterior = engine.posterior(state)
+    weights = {name: weights_from(posterior, name, shapes) for name, shapes in analysis.weight_shapes.items()}
+    sites = {name: posterior[name] for name in analysis.sites if name in posterior}
+    return Start(sites, weights, int(state.mask_seed))
 
 
-def params_from_sites(analysis: ModelAnalysis, start: WarmUp) -> Params:
-    """The first parameters, from the warm-up of an engine with the model's own sites and weights."""
-    weights = {
-        name: weights_from(start.posterior, name, shapes) for name, shapes in analysis.weight_shapes.items()
-    }
-    return weights | _guide_params(analysis, start.posterior)
-
-
-def params_from_factors(analysis: ModelAnalysis, start: WarmUp, user_scale: np.float64) -> Params:
-    """The first parameters, from another model's factors. The items' are scaled down as the users' are up."""
-    targets: Posterior = {}
-    scales = (user_scale, 1 / user_scale)
-    for source, site, scale in zip(
-        analysis.factor_sources, start.structure.factor_sites, scales, strict=True
-    ):
-        if source.latent_site is not None:
-            factors = marginal(start.posterior, site, Gamma)
-            targets[source.latent_site] = Gamma(factors.concentration, factors.rate / scale)
-    return _guide_params(analysis, targets)
-
-
-def _guide_params(analysis: ModelAnalysis, targets: Posterior) -> Params:
-    """The parameters that bring the guide near to these marginals. NumPyro starts those that are left out."""
-    dtype = jnp.result_type(float)  # that of the model's own arrays
-    params = {}
+def start_params(analysis: ModelAnalysis, start: Start) -> Params:
+    """A conjugate site with no start begins at 1, or at 0 if it is Normal. NumPyro starts the others."""
+    rng = np.random.default_rng(start.seed)
+    params = dict(start.weights)
     for name, site in analysis.sites.items():
-        if name in targets:
-            target = targets[name]
-        elif name in analysis.conjugate_sites:
-            concentration = np.full((1, *site.shape), _DEFAULT_CONCENTRATION)
-            target = Gamma(concentration, rate=concentration)
-        else:
-            continue
-        for role, chains in _site_params(site, target).items():
-            params[parameter(name, role)] = chains[0].astype(dtype)
+        target = start.sites.get(name)
+        if target is None and name in analysis.conjugate_sites:
+            # Equal factors would stay equal.
+            noise = _NOISE * rng.standard_normal(site.shape) if len(site.shape) > 1 else np.zeros(())
+            target = loosely_at(site, np.exp(noise) if site.is_positive else noise)
+        if target is not None:
+            params |= params_near(name, site, target)
     return params
 
 
-def _site_params(site: Site, target: Marginal) -> dict[str, np.ndarray]:
-    """By role. A Normal site is taken to be the log of its target."""
-    if site.is_point:
-        return {"mean": target.mean}
-    if site.family == "normal":
-        return {"loc": np.log(target.mean)}
-    if site.family == "gamma":
-        return {"concentration": target.parameters["concentration"], "mean": target.mean}
-    if site.family == "dirichlet":
-        return {"concentration": target.parameters["concentration"]}
-    return {}
+def checked_init(analysis: ModelAnalysis, init: Mapping[str, object]) -> dict[str, np.ndarray]:
+    """The user's first values, in the shapes of their sites and weights."""
+    if not isinstance(init, Mapping):
+        raise InputError('init maps sites to their first values, as in init={"beta": array}.')
+    checked = {}
+    for name, given in init.items():
+        check_choice("site", name, [*analysis.sites, *analysis.weight_shapes])
+        site = analysis.sites.get(name)
+        try:
+            if site is None:
+                shapes = analysis.weight_shapes[name]
+                checked[name] = jax.tree.map(lambda shape, x: _in_shape(x, shape.shape), shapes, given)
+                continue
+            checked[name] = _in_shape(_by_id(analysis, name, given), site.shape)
+        except InputError:
+            raise
+        except (TypeError, ValueError):
+            wanted = analysis.weight_shapes[name] if site is None else site.shape
+            raise InputError(f"init[{name!r}] must be finite numbers that fit the shape {wanted}.") from None
+        support = constraints.nonnegative if site.is_positive else site.support
+        if site.family != "normal" and not np.all(support.check(checked[name])):
+            raise InputError(f"init[{name!r}] has values outside the site's support, {site.support}.")
+    return checked
+
+
+def with_init(analysis: ModelAnalysis, start: Start, init: Mapping[str, np.ndarray]) -> Start:
+    """The given values stay put at first, so that the other sites come to fit them."""
+    sites = {name: loosely_at(analysis.sites[name], x) for name, x in init.items() if name in analysis.sites}
+    weights = {name: x for name, x in init.items() if name not in analysis.sites}
+    scaled = {name: power for name, power in start.scaled.items() if name not in init}
+    held = start.held.union(init)
+    return Start(start.sites | sites, start.weights | weights, start.seed, held, scaled, start.notes)
+
+
+def gives_factors(analysis: ModelAnalysis, init: Mapping[str, np.ndarray]) -> bool:
+    """Whether it starts some factors. Ours would then be in another order than the user's."""
+    behind = {site for name in analysis.factorizations for site in analysis.terms[name].parents}
+    return any(sum(size > 1 for size in analysis.sites[name].shape) > 1 for name in behind.intersection(init))
+
+
+def _by_id(analysis: ModelAnalysis, name: str, given: object) -> object:
+    side = analysis.structure.sides.get(name)
+    if side is None or not isinstance(given, pd.Series | pd.DataFrame):
+        return given
+    owners = analysis.rows.users if side == "user" else analysis.rows.items
+    return side_array(name, given, owners, owners).rows(owners, name)
+
+
+def _in_shape(given: object, shape: tuple[int, ...]) -> np.ndarray:
+    return np.broadcast_to(np.asarray_chkfinite(given, np.float32), shape)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Generic, NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
-from probrec.inference.updates import Array
 from probrec.serving.posterior import Gamma
+from probrec.sparse.csr import Array
 
 if TYPE_CHECKING:
     import jax

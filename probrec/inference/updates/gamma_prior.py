@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probrec.inference.updates import Array
 from probrec.serving.posterior import Gamma
 from probrec.serving.records import Record
+from probrec.sparse.csr import Array
 
 DEFAULT_RATE_SHAPE = 3.0  # of HPF. PFEP has no other
 

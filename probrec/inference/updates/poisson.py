@@ -14,9 +14,9 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from probrec.inference.updates import Array
 from probrec.serving.histories import Histories
 from probrec.sparse.blocks import map_blocks, row_blocks
+from probrec.sparse.csr import Array
 
 TINY = np.float32(1e-30)
 _FOLD_IN_STEPS = 5

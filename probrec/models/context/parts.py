@@ -27,6 +27,9 @@ class Parts(NamedTuple):
         """The rows without context, and with parts in place of owners. A part has its owner's side data."""
         ids = Vocabulary(range(len(self.owners)), self.side)
         index = self.part_of_row.astype(np.int32)
+        owners = data.users if self.side == "user" else data.items
+        arrays = {key: array.for_parts(owners, self.owners, ids) for key, array in data.arrays.items()}
+        data = replace(data, arrays=arrays)
         if self.side == "user":
             attributes = _inherited(data.attributes, data.users.ids[self.owners], ids)
             return replace(data, users=ids, user_index=index, attributes=attributes).without_context()

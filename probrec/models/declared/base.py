@@ -1,22 +1,32 @@
-"""What every factorization of counts shares: SVI and NUTS on its declaration, and hooks for an engine."""
+"""What every factorization shares: SVI and NUTS on its declaration, and hooks for an engine."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
+
+import numpy as np
 
 from probrec.data.interactions import Interactions
+from probrec.distributions.traces import ModelFunction, Params
 from probrec.errors import InputError, check_choice
 from probrec.inference import nuts
 from probrec.inference.engine import FactorEngine
-from probrec.inference.hpf_ascent import default_start
 from probrec.inference.options import FitOptions
 from probrec.inference.svi.analysis import ModelAnalysis
+from probrec.inference.svi.engine import ConjugateSVI
+from probrec.inference.svi.own_guide import is_function, posterior_of
 from probrec.models.base import LOOP_OPTIONS, EngineSpec, Model, Trained
+from probrec.models.declared.later_rows import FoldIn, updated_posterior
+from probrec.models.declared.scoring import scored
 from probrec.models.engines import iterate, usable_engines
 from probrec.models.factors import Data, check_room
+from probrec.serving.abilities import Guide
 from probrec.serving.posterior import Posterior, Structure
 from probrec.serving.results import CountFactors, FactorPosterior, Result, WordSite, mean_scorer
+
+if TYPE_CHECKING:
+    from probrec.inference.svi.guided_engine import GuidedSVI
 
 _MAX_DEFAULT_CHAINS = 8
 _DEFAULT_WORK = 8_000_000  # of a sweep of all the chains, in non-zeros
@@ -52,10 +62,12 @@ class DeclaredModel(Model):
 
     @property
     def engines(self) -> Mapping[str, EngineSpec]:
-        svi_options = (*LOOP_OPTIONS, "dropout", "batch_size", "guide", "optimizer")
+        svi_options = (*LOOP_OPTIONS, "dropout", "batch_size", "guide", "optimizer", "init")
         engines = {"svi": EngineSpec(self._train_by_svi, svi_options, shards=True, is_hand_written=False)}
         if not self.has_point_estimates:
-            engines["nuts"] = EngineSpec(self._train_by_nuts, ("chains", "steps"), is_hand_written=False)
+            engines["nuts"] = EngineSpec(
+                self._train_by_nuts, ("chains", "steps", "init"), is_hand_written=False
+            )
         return engines
 
     @property
@@ -67,7 +79,7 @@ class DeclaredModel(Model):
         raise NotImplementedError
 
     def svi_start(self, data: Interactions) -> SomeEngine | None:
-        """An engine with the same sites, whose warm-up starts SVI. With none, SVI starts as HPF does."""
+        """An engine with the same sites, whose warm-up starts SVI. With none, SVI starts from plain factors."""
         if "cavi" not in usable_engines(self):
             return None
         return self.coordinate_ascent(data)
@@ -85,14 +97,18 @@ class DeclaredModel(Model):
             "Fit a variant by 'svi'."
         )
 
+    def default_chains(self, data: Interactions) -> int:
+        work = data.matrix.nnz + _WORK_PER_ROW * (data.n_users + data.n_items)
+        return max(1, min(_MAX_DEFAULT_CHAINS, _DEFAULT_WORK // work))
+
     @property
-    def search_chains(self) -> int:
+    def search_chains(self) -> int | None:
         return 2
 
     # What they give
 
     def result(self, posterior: Posterior, structure: Structure, is_conjugate: bool) -> FactorPosterior:
-        """`is_conjugate` says that the model's hand-written updates hold for this posterior."""
+        """For expected counts. `is_conjugate` says that the model's hand-written updates hold for this posterior."""
         scorer = mean_scorer(posterior, structure)
         return CountFactors(scorer, structure, posterior=posterior, words=self.word_site(posterior))
 
@@ -100,13 +116,50 @@ class DeclaredModel(Model):
         """The site that gives each factor its words, if there is one."""
         return None
 
+    def scored(
+        self, posterior: Posterior, structure: Structure, data: Interactions, is_conjugate: bool = False
+    ) -> FactorPosterior:
+        """`result` or, under another likelihood, the kind that suits that."""
+        return scored(posterior, structure, data, partial(self.result, is_conjugate=is_conjugate))
+
+    # Later rows
+
+    def local_fold_in(self, result: Result, trained: Interactions, guide: Guide) -> FoldIn:
+        assert isinstance(result, FactorPosterior)
+
+        def scoring(posterior: Posterior, newcomers: Interactions) -> FactorPosterior:
+            return scored(
+                posterior, result.structure, newcomers, partial(self.result, is_conjugate=False), trained
+            )
+
+        return FoldIn(self, guide, result, trained, scoring)
+
+    def local_update(
+        self,
+        result: Result,
+        data: Interactions,
+        is_changed_user: np.ndarray,
+        is_new_item: np.ndarray,
+        guide: Guide,
+    ) -> Result:
+        assert isinstance(result, FactorPosterior)
+        posterior = updated_posterior(self, guide, result, data, is_changed_user, is_new_item)
+        return self.scored(posterior, result.structure, data)
+
     # The path of a fit
 
+    def from_params(self, data: Interactions, guide: ModelFunction, params: Params) -> Trained:
+        """What a loop of the user's own has found."""
+        analysis = _analysis(self, data, guide)
+        posterior = posterior_of(analysis, guide, params)
+        updates = dict.fromkeys([*analysis.sites, *analysis.weight_shapes], "your own")
+        return Trained(self.resolve(data), self.scored(posterior, analysis.structure, data), updates=updates)
+
     def _train_by_cavi(self, data: Interactions, options: FitOptions) -> Trained:
-        return self._train(_run_cavi, data, _with_chains(options, default_chains(data)))
+        return self._train(_run_cavi, data, _with_chains(options, self.default_chains(data)))
 
     def _train_by_svi(self, data: Interactions, options: FitOptions) -> Trained:
-        return self._train(_run_svi, data, _with_chains(options, default_chains(data)))
+        return self._train(_run_svi, data, _with_chains(options, self.default_chains(data)))
 
     def _train_by_nuts(self, data: Interactions, options: FitOptions) -> Trained:
         return self._train(_run_nuts, data, _with_chains(options, _DEFAULT_NUTS_CHAINS))
@@ -119,24 +172,23 @@ class DeclaredModel(Model):
         return method(model, data, options)
 
 
-def default_chains(data: Interactions) -> int:
-    work = data.matrix.nnz + _WORK_PER_ROW * (data.n_users + data.n_items)
-    return max(1, min(_MAX_DEFAULT_CHAINS, _DEFAULT_WORK // work))
-
-
-def svi_engine(model: DeclaredModel, data: Interactions, options: FitOptions) -> SomeEngine:
-    from probrec.inference.svi.engine import ConjugateSVI  # optax is slow to import
-    from probrec.inference.svi.guided_engine import GuidedSVI
-
-    start = model.svi_start(data)
+def svi_engine(model: DeclaredModel, data: Interactions, options: FitOptions) -> "ConjugateSVI | GuidedSVI":
+    analysis = _analysis(model, data, options.guide)
     if options.guide is None:
-        return ConjugateSVI(
-            model, data, default_start, options.dropout, options.optimizer, options.batch_size, start
+        return ConjugateSVI(analysis, options, model.svi_start(data))
+    from probrec.inference.svi.guided_engine import GuidedSVI  # optax is slow to import
+
+    return GuidedSVI(analysis, options, model.svi_start(data))
+
+
+def _analysis(model: DeclaredModel, data: Interactions, guide: Guide = None) -> ModelAnalysis:
+    analysis = ModelAnalysis(model, data, own_guide=guide if is_function(guide) else None)
+    if analysis.structure.is_observed_only != model.predicts_ratings:
+        raise InputError(
+            f"{type(model).__name__} must set predicts_ratings = {analysis.structure.is_observed_only}, as its "
+            "likelihood is of the stored pairs alone if it predicts ratings, and of all the pairs if not."
         )
-    if options.batch_size is not None:
-        raise InputError("Minibatches need the default guide, whose rows are known to belong to users.")
-    default = ConjugateSVI(model, data, default_start, options.dropout, start=start)
-    return GuidedSVI(default, options.guide, options.optimizer)
+    return analysis
 
 
 def _with_chains(options: FitOptions, default: int) -> FitOptions:
@@ -152,14 +204,15 @@ def _run_cavi(model: DeclaredModel, data: Interactions, options: FitOptions) -> 
 def _run_svi(model: DeclaredModel, data: Interactions, options: FitOptions) -> Trained:
     engine = svi_engine(model, data, options)
     is_conjugate = options.guide is None and "cavi" in usable_engines(model)
-    result_of = partial(model.result, structure=engine.structure, is_conjugate=is_conjugate)
-    return iterate(model, engine, data, options, result_of)
+    result_of = partial(model.scored, structure=engine.structure, data=data, is_conjugate=is_conjugate)
+    trained = iterate(model, engine, data, options, result_of)
+    return replace(trained, notes=engine.notes)
 
 
 def _run_nuts(model: DeclaredModel, data: Interactions, options: FitOptions) -> Trained:
     chains = options.chains or _DEFAULT_NUTS_CHAINS
     draws = options.steps or _DEFAULT_NUTS_DRAWS
-    analysis = ModelAnalysis(model, data)
-    posterior = nuts.sample(analysis, chains, draws, options.seed, options.shows_bar)
-    result = model.result(posterior, analysis.structure, is_conjugate=False)
+    analysis = _analysis(model, data)
+    posterior = nuts.sample(analysis, chains, draws, options)
+    result = model.scored(posterior, analysis.structure, data)
     return Trained(model, result, stopped_by=["steps"] * chains)

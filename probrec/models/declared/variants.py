@@ -3,24 +3,29 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import jax
+import numpy as np
+import numpyro
+import scipy.sparse as sp
 from numpyro import handlers
 from numpyro.distributions import Distribution
-from numpyro.infer import init_to_uniform
 from numpyro.primitives import Messenger
 
 from probrec.data.interactions import Interactions
-from probrec.distributions.likelihoods import FactorLikelihood
-from probrec.distributions.traces import Message
+from probrec.distributions.base import FactorLikelihood
+from probrec.distributions.counts import COUNT_LIKELIHOODS, NegativeBinomialFactorization
+from probrec.distributions.traces import Message, run_abstractly
 from probrec.errors import InputError, check_choice
+from probrec.inference.svi.guide import placeholder
 from probrec.models.base import Model, label
 from probrec.models.declared.base import DeclaredModel, SomeEngine
 from probrec.models.factors import Data
 from probrec.serving.posterior import Posterior
 from probrec.serving.results import WordSite
 from probrec.serving.training import Settings
+from probrec.sparse.counts import SparseCounts
 
 # A distribution, or a function that makes one from the values of the sites before it.
 Prior: TypeAlias = Distribution | Callable[[dict[str, jax.Array]], Distribution]
@@ -30,17 +35,30 @@ ModelLike = Model | Declaration  # what `fit` takes
 
 @dataclass(frozen=True)
 class Variant(DeclaredModel):
-    """A NumPyro function of the data, which observes `data.counts` with `PoissonFactorization`."""
+    """A NumPyro function of the data, which observes `data.counts` with a factorization."""
 
     name = "variant"
 
     function: Declaration
+    likelihood: "Outline | None" = None  # known once it has met some data
 
     def __call__(self, data: Data) -> None:
         self.function(data)
 
+    def suited_to(self, data: Interactions) -> Self:
+        return replace(self, likelihood=_outline(self.function, data))
+
+    @property
+    def predicts_ratings(self) -> bool:
+        return self.likelihood is not None and self.likelihood.is_observed_only
+
     def keeps_counts(self, data: Interactions) -> bool:
-        return "negative-binomial" in _likelihood_kinds(self.function, data)
+        return self.likelihood is not None and self.likelihood.kind == NegativeBinomialFactorization.kind
+
+    def default_chains(self, data: Interactions) -> int:
+        """Chains of signed factors differ little, and a custom likelihood's steps are dear."""
+        has_closed_form = self.likelihood is None or self.likelihood.kind in COUNT_LIKELIHOODS
+        return super().default_chains(data) if has_closed_form else 1
 
     def settings(self) -> Settings:
         return {"function": label(self.function)}
@@ -59,19 +77,27 @@ def as_model(given: ModelLike) -> Model:
     return Variant(given)
 
 
-def _likelihood_kinds(function: Declaration, data: Interactions) -> set[str]:
-    """The kinds of factorization that a declaration observes. It is only traced, so nothing is computed."""
-    observed = data.for_model(data.counts)
-    kinds: set[str] = set()
+class Outline(NamedTuple):
+    kind: str
+    is_observed_only: bool
 
-    def note_kinds() -> None:
-        model = handlers.substitute(handlers.seed(function, 0), substitute_fn=init_to_uniform)
-        for site in handlers.trace(model).get_trace(observed).values():
-            if isinstance(site.get("fn"), FactorLikelihood):
-                kinds.add(site["fn"].kind)
 
-    jax.eval_shape(note_kinds)
-    return kinds
+def _outline(function: Declaration, data: Interactions) -> Outline | None:
+    """Of the likelihood of the users' rows. The model is only traced, on counts that are left empty."""
+    blank = SparseCounts.from_scipy(sp.csr_array((data.n_users, data.n_items), dtype=np.float32))
+    model_data = data.for_model(blank)
+
+    def find() -> Outline | None:
+        model = handlers.substitute(handlers.seed(function, 0), substitute_fn=placeholder)
+        with numpyro.validation_enabled(False):
+            trace = handlers.trace(model).get_trace(model_data)
+        sites = [site for site in trace.values() if isinstance(site.get("fn"), FactorLikelihood)]
+        periods = [value[-1] for value in model_data.side.values() if isinstance(value, list)]
+        of_rows = [site for counts in (blank, *periods) for site in sites if site["value"] is counts]
+        likelihoods = [site["fn"] for site in (*of_rows, *sites)]
+        return Outline(likelihoods[0].kind, likelihoods[0].is_observed_only) if likelihoods else None
+
+    return run_abstractly(find)
 
 
 @dataclass(frozen=True)
@@ -98,6 +124,13 @@ class WithPriors(DeclaredModel):
 
     def keeps_counts(self, data: Interactions) -> bool:
         return self.base.keeps_counts(data)
+
+    @property
+    def predicts_ratings(self) -> bool:
+        return self.base.predicts_ratings
+
+    def default_chains(self, data: Interactions) -> int:
+        return self.base.default_chains(data)
 
     # Its settings are its base's
 

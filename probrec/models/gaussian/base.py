@@ -1,4 +1,4 @@
-"""What the Gaussian models share: each has one hand-written engine, and NumPyro fits any change of it."""
+"""What the Gaussian models share: a hand-written engine first, and SVI for any change of them."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -10,17 +10,31 @@ import numpyro.distributions as dist
 from probrec.data.interactions import Interactions
 from probrec.inference.options import FitOptions
 from probrec.models.base import LOOP_OPTIONS, EngineSpec, Model, Trained
+from probrec.models.declared.base import DeclaredModel
+from probrec.models.declared.variants import Prior, WithPriors
 
 
 @dataclass(frozen=True)
-class GaussianModel(Model):
+class GaussianModel(DeclaredModel):
     """A NumPyro function whose factors have Normal priors."""
 
+    def with_priors(self, **priors: Prior) -> WithPriors:
+        """A variant with other priors, by site name."""
+        return WithPriors(self, priors)
+
+    @property
+    def latent_sites(self) -> tuple[str, ...]:
+        return "user_factors", "item_factors"
+
     def why_not_fitted_by(self, method: str | None, engines: Collection[str]) -> str:
-        if not engines:
-            return "A changed Gaussian model has no engine here. Fit it with NumPyro's own SVI or MCMC."
-        methods = " or ".join(map(repr, engines))
-        return f"{self.name} is fitted by {methods}. For {method!r}, hand it to NumPyro itself."
+        return Model.why_not_fitted_by(self, method, engines)
+
+    def default_chains(self, data: Interactions) -> int:
+        return 1
+
+    @property
+    def search_chains(self) -> None:
+        return None
 
 
 def hand_written(train: Callable[[Interactions, FitOptions], Trained], shards: bool = False) -> EngineSpec:
@@ -28,11 +42,6 @@ def hand_written(train: Callable[[Interactions, FitOptions], Trained], shards: b
     return EngineSpec(train, LOOP_OPTIONS, shards=shards, aliases=("cavi",))
 
 
-def normal_factors(data: Interactions, factors: int, precision: float) -> tuple[jax.Array, jax.Array]:
-    """Declare the users' and the items' factors, under one prior that is centred on 0."""
-    prior = dist.Normal(0.0, precision**-0.5).expand([factors]).to_event(1)
-    with numpyro.plate("user", data.n_users):
-        theta = numpyro.sample("user_factors", prior)
-    with numpyro.plate("item", data.n_items):
-        beta = numpyro.sample("item_factors", prior)
-    return theta, beta
+def normal_factors(site: str, factors: int, precision: float) -> jax.Array:
+    """Declare one side's factors, inside its plate, under a prior that is centred on 0."""
+    return numpyro.sample(site, dist.Normal(0.0, precision**-0.5).expand([factors]).to_event(1))

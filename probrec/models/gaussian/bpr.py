@@ -8,14 +8,14 @@ from typing import ClassVar, NamedTuple, Self
 import numpyro
 
 from probrec.data.interactions import Interactions
+from probrec.distributions.choices import PreferenceFactorization
 from probrec.errors import check_count, check_positive
 from probrec.inference.options import FitOptions
 from probrec.models.base import EngineSpec, SearchSpace, Trained
 from probrec.models.engines import iterate
-from probrec.models.factors import check_factors, check_room, default_factors, typical_length
+from probrec.models.factors import Data, check_factors, check_room, default_factors, typical_length
 from probrec.models.gaussian.base import GaussianModel, hand_written, normal_factors
 from probrec.models.gaussian.bpr_results import PreferenceFactors, bpr_result
-from probrec.sparse.pairs import Unused, preference_sum
 
 
 @dataclass(frozen=True)
@@ -41,18 +41,24 @@ class BPR(GaussianModel):
     regularization: float | None = None
     negatives: int | None = None
 
-    def __call__(self, data: Interactions) -> None:
+    def __call__(self, data: Data) -> None:
         """The model draws its own negatives, so run it under a seed, as SVI does."""
         settings = self.settings_for(data)
-        theta, beta = normal_factors(data, settings.factors, settings.regularization)
-        negatives = Unused.of(data.matrix).draw(numpyro.prng_key(), settings.negatives)
-        numpyro.factor("preferences", preference_sum(data.counts, negatives, theta, beta))
+        negatives = data.unused.draw(numpyro.prng_key(), settings.negatives)
+        with numpyro.plate("item", data.n_items):
+            beta = normal_factors("item_factors", settings.factors, settings.regularization)
+        with numpyro.plate("user", data.n_users):
+            theta = normal_factors("user_factors", settings.factors, settings.regularization)
+            numpyro.sample("preferences", PreferenceFactorization(theta, beta, negatives), obs=data.counts)
 
     @property
     def engines(self) -> Mapping[str, EngineSpec]:
-        return {"adam": hand_written(self._train)}
+        return {
+            "adam": hand_written(self._train_by_adam),
+            "svi": replace(super().engines["svi"], shards=False),
+        }
 
-    def _train(self, data: Interactions, options: FitOptions) -> Trained:
+    def _train_by_adam(self, data: Interactions, options: FitOptions) -> Trained:
         from probrec.models.gaussian.bpr_engine import BPRAscent  # optax is slow to import
 
         settings = self.settings_for(data)
@@ -61,11 +67,11 @@ class BPR(GaussianModel):
         result_of = partial(bpr_result, regularization=settings.regularization)
         return iterate(self.resolve(data), engine, data, options, result_of)
 
-    def resolve(self, data: Interactions) -> Self:
+    def resolve(self, data: Data) -> Self:
         """The same model, with every setting that was left to the data filled in."""
         return replace(self, **self.settings_for(data)._asdict())
 
-    def settings_for(self, data: Interactions) -> "BPRSettings":
+    def settings_for(self, data: Data) -> "BPRSettings":
         return BPRSettings(
             factors=self.factors or default_factors(data),
             regularization=self.regularization or typical_length(data) / 25,
@@ -84,7 +90,7 @@ class BPRSettings(NamedTuple):
     negatives: int
 
 
-def _default_negatives(data: Interactions) -> int:
-    quarter_of_items = data.matrix.nnz // (4 * data.n_users)
+def _default_negatives(data: Data) -> int:
+    quarter_of_items = int(data.n_pairs) // (4 * data.n_users)
     multiple_of_four = quarter_of_items // 4 * 4
     return min(max(multiple_of_four, 4), 16)

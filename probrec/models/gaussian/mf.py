@@ -6,20 +6,21 @@ from functools import partial
 from typing import ClassVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
 from probrec.data.interactions import Interactions
+from probrec.distributions.gaussian import GaussianFactorization
 from probrec.errors import check_count, check_flag, check_positive
 from probrec.inference.options import FitOptions
 from probrec.models.base import EngineSpec, Model, SearchSpace, Trained
 from probrec.models.engines import iterate
-from probrec.models.factors import check_factors, check_room
+from probrec.models.factors import Data, check_factors, check_room
 from probrec.models.gaussian.base import GaussianModel, hand_written
 from probrec.models.gaussian.mf_engine import MFAscent, MFSampler, MFSettings
 from probrec.models.gaussian.results import RatingFactors, SampledRatingFactors, mf_result
-from probrec.models.gaussian.scale import Scale
 
 
 @dataclass(frozen=True)
@@ -46,39 +47,57 @@ class MF(GaussianModel):
     regularization: float = 13.0
     bias_regularization: float = 5.0
 
-    def __call__(self, data: Interactions) -> None:
-        pairs = data.matrix.tocoo()
-        terms = []
+    def __call__(self, data: Data) -> None:
+        """The ratings' mean and spread are in the items' vectors, so the scores are ratings."""
+        spread = data.value_summary.spread
+        user_plate = numpyro.plate("user", data.n_users)
+        item_plate = numpyro.plate("item", data.n_items)
+        user_columns = []
+        item_columns = []
         if self.factors:
-            theta = self._rows("user", "factors", (data.n_users, self.factors), self.regularization)
-            beta = self._rows("item", "factors", (data.n_items, self.factors), self.regularization)
-            terms.append((theta[pairs.row] * beta[pairs.col]).sum(1))
+            user_columns.append(self._rows("user_factors", user_plate, self.factors, self.regularization))
+            item_columns.append(
+                spread * self._rows("item_factors", item_plate, self.factors, self.regularization)
+            )
         if self.biases:
-            user_bias = self._rows("user", "bias", (data.n_users, 1), self.bias_regularization)
-            item_bias = self._rows("item", "bias", (data.n_items, 1), self.bias_regularization)
-            terms += [user_bias[pairs.row, 0], item_bias[pairs.col, 0]]
+            user_bias = self._rows("user_bias", user_plate, 1, self.bias_regularization)
+            item_bias = self._rows("item_bias", item_plate, 1, self.bias_regularization)
+            user_columns += [spread * user_bias, jnp.ones_like(user_bias)]
+            item_columns += [jnp.ones_like(item_bias), spread * item_bias + data.value_summary.mean]
 
         precision = numpyro.sample("noise_precision", dist.Gamma(1.0, 1.0)) if self.bayesian else 1.0
-        scale = Scale.of(data.matrix.data, centred=self.biases)
-        standard = (pairs.data - scale.mean) / scale.spread
-        with numpyro.plate("pair", pairs.nnz):
-            numpyro.sample("ratings", dist.Normal(sum(terms), precision**-0.5), obs=standard)
+        users = jnp.concatenate(user_columns, axis=1)
+        items = jnp.concatenate(item_columns, axis=1)
+        with user_plate:
+            numpyro.sample(
+                "ratings", GaussianFactorization(users, items, precision / spread**2), obs=data.counts
+            )
 
-    def _rows(self, side: str, kind: str, shape: tuple[int, int], precision: float) -> jax.Array:
+    def _rows(self, site: str, plate: numpyro.plate, width: int, precision: float) -> jax.Array:
         """Declare a side's factors or biases. A Bayesian model learns the precision, and the centre too."""
-        site = f"{side}_{kind}"
-        n_rows, width = shape
         centre = np.zeros(width)
         if self.bayesian:
             centre = numpyro.sample(f"{site}_centre", dist.Normal(centre, 1.0).to_event(1))
             precision = numpyro.sample(f"{site}_precision", dist.Gamma(np.ones(width), 1.0).to_event(1))
-        with numpyro.plate(side, n_rows):
+        with plate:
             return numpyro.sample(site, dist.Normal(centre, precision**-0.5).to_event(1))
+
+    @property
+    def latent_sites(self) -> tuple[str, ...]:
+        kinds = [kind for kind, is_there in (("factors", self.factors), ("bias", self.biases)) if is_there]
+        rows = [f"{side}_{kind}" for kind in kinds for side in ("user", "item")]
+        if not self.bayesian:
+            return tuple(rows)
+        return (
+            *rows,
+            *(f"{site}_{part}" for site in rows for part in ("centre", "precision")),
+            "noise_precision",
+        )
 
     @property
     def engines(self) -> Mapping[str, EngineSpec]:
         method = "gibbs" if self.bayesian else "als"
-        return {method: hand_written(partial(_train, self, self))}
+        return {method: hand_written(partial(_train, self, self)), **super().engines}
 
     @property
     def predicts_ratings(self) -> bool:
@@ -101,15 +120,19 @@ class Bias(GaussianModel):
 
     regularization: float = 5.0
 
-    def __call__(self, data: Interactions) -> None:
+    def __call__(self, data: Data) -> None:
         self.as_mf()(data)
+
+    @property
+    def latent_sites(self) -> tuple[str, ...]:
+        return self.as_mf().latent_sites
 
     def as_mf(self) -> MF:
         return MF(0, bayesian=False, bias_regularization=self.regularization)
 
     @property
     def engines(self) -> Mapping[str, EngineSpec]:
-        return {"als": hand_written(partial(_train, self, self.as_mf()))}
+        return {"als": hand_written(partial(_train, self, self.as_mf())), **super().engines}
 
     @property
     def predicts_ratings(self) -> bool:

@@ -1,5 +1,6 @@
 """MF's two engines: Gibbs sampling, and the same sweep without its noise, which ascends to the mode."""
 
+import math
 from functools import partial
 from typing import NamedTuple
 
@@ -10,8 +11,8 @@ import numpy as np
 from probrec.data.interactions import Interactions
 from probrec.inference.engine import Engine, State, repeat
 from probrec.memory import check_memory
-from probrec.models.gaussian.likelihoods import standard_ratings
 from probrec.models.gaussian.mf_sweep import Draw, Side, StandardRatings, ascent_sweep, gibbs_sweep
+from probrec.models.gaussian.ratings import standard_ratings
 from probrec.models.gaussian.scale import SCALE_SITE
 from probrec.serving.posterior import Normal, Point, Posterior
 from probrec.sparse.compiler import jit
@@ -45,6 +46,7 @@ class _MFEngine(Engine[State]):
         squares = np.square(scale.standard(data.matrix.data), dtype=float)
         self._ratings = StandardRatings(values, float(len(squares)), float(squares.sum()))
         self._scale_site: Posterior = {SCALE_SITE: Point(scale.row(data.matrix.data))}
+        self._log_jacobian = -len(squares) * math.log(scale.spread)  # from standardised ratings to real ones
 
     def _first_draw(self, rng: np.random.Generator) -> Draw:
         precisions = [self._settings.regularization] * self._settings.factors
@@ -84,8 +86,9 @@ class MFAscent(_MFEngine[Draw]):
     def init(self, rng: np.random.Generator) -> Draw:
         return self._first_draw(rng)
 
-    def advance(self, state: Draw, steps: int) -> tuple[Draw, jax.Array]:
-        return _ascend(state, steps, self._ratings, self._settings.biases)
+    def advance(self, state: Draw, steps: int) -> tuple[Draw, np.ndarray]:
+        state, log_joints = _ascend(state, steps, self._ratings, self._settings.biases)
+        return state, np.asarray(log_joints, float) + self._log_jacobian
 
     def posterior(self, state: Draw) -> Posterior:
         sites = self._sites(state, with_priors=False)
@@ -120,8 +123,9 @@ class MFSampler(_MFEngine[Chain]):
         burnt_in, _ = self.advance(start, _BURN_IN_SWEEPS)
         return burnt_in
 
-    def advance(self, state: Chain, steps: int) -> tuple[Chain, jax.Array]:
-        return _sample(state, steps, self._ratings, self._settings.biases)
+    def advance(self, state: Chain, steps: int) -> tuple[Chain, np.ndarray]:
+        state, log_joints = _sample(state, steps, self._ratings, self._settings.biases)
+        return state, np.asarray(log_joints, float) + self._log_jacobian
 
     def posterior(self, state: Chain) -> Posterior:
         means = self._sites(state.mean, with_priors=True)

@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from probrec.distributions.gaussian import tile_entries
 from probrec.inference.svi.distributions import QuickGamma
-from probrec.models.gaussian.likelihoods import tile_entries
 from probrec.sparse.compiler import column_sums
 from probrec.sparse.counts import SparseCounts
 from probrec.sparse.kernel import product

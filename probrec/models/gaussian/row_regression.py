@@ -8,9 +8,9 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg.lapack import sposv
 
-from probrec.inference.updates.ridge import Entries, count_entries, rating_entries
 from probrec.models.gaussian.scale import Scale
 from probrec.serving.histories import Histories, PaddedRows
+from probrec.sparse.ridge import Entries, count_entries, rating_entries
 
 _ARRAYS_PER_ENTRY = 4  # about how many vectors of factors a block holds for each entry
 

@@ -5,10 +5,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from probrec.serving.posterior import Posterior
+from probrec.sparse.csr import marked_zeros
 
 SCALE_SITE = "ratings.scale"  # in a posterior: chains × (mean, spread, lowest rating, highest rating)
-
-_NEARLY_ZERO = np.float32(1e-20)
 
 
 class Scale(NamedTuple):
@@ -33,9 +32,7 @@ class Scale(NamedTuple):
         return np.array([[self.mean, self.spread, ratings.min(), ratings.max()]], np.float32)
 
     def standard(self, ratings: np.ndarray) -> np.ndarray:
-        """No standardised rating is exactly 0, which in a tile is padding."""
-        standard = (ratings - np.float32(self.mean)) / np.float32(self.spread)
-        return np.where(standard == 0, _NEARLY_ZERO, standard)
+        return marked_zeros((ratings - np.float32(self.mean)) / np.float32(self.spread))
 
 
 def rating_bounds(posterior: Posterior) -> np.ndarray:

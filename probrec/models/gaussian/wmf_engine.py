@@ -8,12 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from probrec.data.interactions import Interactions
+from probrec.distributions.gaussian import gram, tile_entries
 from probrec.inference.engine import Engine
-from probrec.models.gaussian.likelihoods import gram, tile_entries
+from probrec.inference.sharding import local_matrix
 from probrec.models.gaussian.point_factors import Factors, log_normaliser, uniform_noise
 from probrec.serving.posterior import Posterior
 from probrec.sparse.compiler import column_sums, jit
 from probrec.sparse.kernel import sparse_pass
+from probrec.sparse.processes import all_sum
 from probrec.sparse.tiles import Tiles, TileSource, of_one_shape
 
 OVERSHOOT = 1.3  # of each solve. Any value below 2 still gains, and this one halves the sweeps
@@ -31,6 +33,7 @@ class WMFSettings(NamedTuple):
     regularization: float
     confidence: float
     solver_steps: int
+    precision: float
 
 
 class WMFAscent(Engine[Factors]):
@@ -38,7 +41,9 @@ class WMFAscent(Engine[Factors]):
     window = 1
 
     def __init__(self, settings: WMFSettings, data: Interactions) -> None:
-        self.objective_size = _TOLERANCE_SLACK * (data.matrix.nnz + settings.confidence * data.total)
+        weight_of_uses = data.matrix.nnz + settings.confidence * data.total
+        self.objective_size = _TOLERANCE_SLACK * settings.precision * weight_of_uses
+        self._constant = _log_normalisers(settings, data)
         self._settings = settings
         self._n_users = data.n_users
         self._n_items = data.n_items
@@ -66,18 +71,26 @@ class WMFAscent(Engine[Factors]):
             precision=precision,
             steps=self._settings.solver_steps,
         )
-        constant = log_normaliser(self._n_users + self._n_items, self._settings.factors, precision)
         log_joints = []
         for _ in range(steps):
             users = improve_side(self._by_user, state.users, state.items)
             items = improve_side(self._by_item, state.items, users.rows)
             state = Factors(users.rows, items.rows)
             items_log_prior = -precision * float(users.other_squares) / 2
-            log_joints.append(float(users.log_joint) + items_log_prior + constant)
-        return state, np.array(log_joints)
+            log_joints.append(float(users.log_joint) + items_log_prior)
+        return state, self._settings.precision * np.array(log_joints) + self._constant
 
     def posterior(self, state: Factors) -> Posterior:
         return state.as_posterior(self._n_users, self._n_items)
+
+
+def _log_normalisers(settings: WMFSettings, data: Interactions) -> float:
+    """The part of the log joint that does not depend on the factors."""
+    prior_precision = settings.precision * settings.regularization
+    of_priors = log_normaliser(data.n_users + data.n_items, settings.factors, prior_precision)
+    log_confidences = np.log1p(np.float32(settings.confidence) * local_matrix(data).data).sum(dtype=float)
+    of_pairs = log_normaliser(data.n_users, data.n_items, settings.precision)
+    return of_priors + of_pairs + float(all_sum(log_confidences)) / 2
 
 
 def _is_cheap_to_pad(data: Interactions, factors: int) -> bool:

@@ -12,13 +12,15 @@ import numpyro
 import numpyro.distributions as dist
 
 from probrec.data.interactions import Interactions
+from probrec.data.lexicon import Lexicon
+from probrec.distributions.gaussian import gram, used_term
 from probrec.errors import InputError, check_non_negative, check_positive
 from probrec.files import FilePath
 from probrec.inference.options import FitOptions
 from probrec.models.base import EngineSpec, SearchSpace, Trained, label
 from probrec.models.engines import iterate
 from probrec.models.factors import typical_length
-from probrec.models.gaussian.likelihoods import gram, rated_term, standard_ratings, used_term
+from probrec.models.gaussian.ratings import standard_ratings
 from probrec.models.gaussian.wmf import WMF
 from probrec.models.neural.base import EitherTask, dropout
 from probrec.models.neural.layers import Array, saved_weight
@@ -31,7 +33,6 @@ from probrec.serving.results import Result
 from probrec.serving.training import Settings
 from probrec.sparse.sums import term_sums
 from probrec.text.item_text import ItemText
-from probrec.text.lexicon import Lexicon
 from probrec.text.sequences import Sequences
 
 if TYPE_CHECKING:
@@ -91,7 +92,7 @@ class ConvMF(EitherTask[Documents, "Convolution"]):
             prior = dist.Normal(0.0, self.user_regularization**-0.5).expand([self.factors])
             theta = numpyro.sample("user_factors", prior.to_event(1))
         if self.predicts_ratings:
-            numpyro.factor("counts", term_sums(rated_term, inputs.values, theta, beta).sum())
+            numpyro.factor("counts", term_sums(partial(used_term, None), inputs.values, theta, beta).sum())
         else:
             as_if_all_zero = -(gram(theta) * gram(beta)).sum() / 2
             of_used_pairs = term_sums(partial(used_term, self.confidence), inputs.values, theta, beta)

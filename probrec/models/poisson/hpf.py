@@ -11,10 +11,10 @@ import numpyro
 import numpyro.distributions as dist
 
 from probrec.data.interactions import Interactions
-from probrec.distributions.likelihoods import (
-    LIKELIHOODS,
+from probrec.distributions.base import FactorLikelihood
+from probrec.distributions.counts import (
+    COUNT_LIKELIHOODS,
     BernoulliPoissonFactorization,
-    FactorLikelihood,
     NegativeBinomialFactorization,
     PoissonFactorization,
 )
@@ -146,7 +146,7 @@ class HPF(DeclaredModel):
 
     def __post_init__(self) -> None:
         check_factors(self.factors)
-        check_choice("likelihood", self.likelihood, LIKELIHOODS)
+        check_choice("likelihood", self.likelihood, COUNT_LIKELIHOODS)
         self._check(check_flag, "hierarchical")
         self._check(
             check_positive, "user_shape", "item_shape", "rate_shape", "mean_user_rate", "mean_item_rate"

@@ -19,7 +19,7 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
 from probrec.data.interactions import Interactions
-from probrec.distributions.likelihoods import PoissonFactorization
+from probrec.distributions.counts import PoissonFactorization
 from probrec.inference.sweeps import Masking, first_counters
 from probrec.inference.updates.gamma import Prior, Side, summarise, updated_side
 from probrec.inference.updates.gamma_prior import GammaPrior

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 import numpyro
 
 from probrec.data.interactions import Interactions
+from probrec.data.model_data import TextData
 from probrec.errors import InputError, check_choice, check_count, check_flag, check_positive
 from probrec.inference.updates.gamma_prior import GammaPrior
 from probrec.models.base import EngineSpec, label
@@ -21,7 +22,6 @@ from probrec.models.poisson.text_prior import KnownItems, TextModel
 from probrec.serving.posterior import Posterior, Structure
 from probrec.serving.results import FactorPosterior, WordSite
 from probrec.serving.training import Settings
-from probrec.sparse.counts import TextData
 from probrec.text.encoders import Encoder
 from probrec.text.item_text import ItemText
 

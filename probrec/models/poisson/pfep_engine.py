@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from probrec.data.interactions import Interactions
+from probrec.data.model_data import TextData
 from probrec.inference import hpf_ascent
 from probrec.inference.engine import FactorEngine, repeat
 from probrec.inference.hpf_ascent import HPFAscent
 from probrec.inference.start import neighbourhood_counts
 from probrec.inference.svi.guide import parameter
-from probrec.inference.updates import Array
 from probrec.inference.updates.gamma import Prior
 from probrec.inference.updates.poisson import TINY
 from probrec.inference.updates.special import log_gamma
@@ -27,7 +27,8 @@ from probrec.models.poisson.results import WEIGHTS_SITE
 from probrec.models.poisson.text_layer import Apply, Network, Weights, run_network, sum_of_squares
 from probrec.serving.posterior import Posterior, Structure
 from probrec.sparse.compiler import jit
-from probrec.sparse.counts import SparseCounts, TextData
+from probrec.sparse.counts import SparseCounts
+from probrec.sparse.csr import Array
 
 _MIN_OUTPUT = 1e-6
 _COUNTS_FOR_HALF_IMPORTANCE = 2.0  # an item with this many counts weighs half in the regression

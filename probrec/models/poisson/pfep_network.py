@@ -8,9 +8,9 @@ from collections.abc import Callable
 import jax
 from flax import nnx
 
+from probrec.data.model_data import TextData
 from probrec.errors import InputError
 from probrec.models.poisson.text_layer import Network, Weights, linear
-from probrec.sparse.counts import TextData
 
 
 class TextLayer(nnx.Module):

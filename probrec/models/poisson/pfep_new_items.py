@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 
+from probrec.data.model_data import TextData
 from probrec.inference.weights import weights_from
 from probrec.models.poisson.normal_items import as_point
 from probrec.models.poisson.pfep_engine import ShapePrior
@@ -11,7 +12,6 @@ from probrec.models.poisson.text_layer import Network, run_network
 from probrec.models.poisson.text_prior import KnownItems
 from probrec.serving.posterior import Gamma, Posterior, join_chains
 from probrec.sparse.blocks import ceil_div
-from probrec.sparse.counts import TextData
 
 _MAX_LEVEL = 2.0
 _MAX_COMPARED_ITEMS = 2048

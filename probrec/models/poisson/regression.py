@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from probrec.data.model_data import TextData
 from probrec.models.poisson.text_layer import Apply, Network, Weights, linear, sum_of_squares
 from probrec.sparse.compiler import column_sums, jit
-from probrec.sparse.counts import TextData
 from probrec.sparse.kernel import product
 
 _TINY = 1e-30

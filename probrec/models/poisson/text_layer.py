@@ -8,9 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from probrec.data.model_data import TextData
 from probrec.sparse.compiler import jit
-from probrec.sparse.counts import TextData
-from probrec.sparse.sums import matmul
 
 Weights: TypeAlias = dict[str, jax.Array]  # a network of the user's own nests further dicts in this
 Apply: TypeAlias = Callable[[Weights, TextData], jax.Array]  # it gives items × factors
@@ -36,7 +35,7 @@ def linear_network(text: TextData, factors: int, diagonal: bool) -> Network:
 def linear(weights: Weights, text: TextData) -> jax.Array:
     outputs = weights["bias"]
     if text.words is not None:
-        outputs += matmul(text.words, weights["words"])
+        outputs += text.words @ weights["words"]
     if text.vectors is None:
         return outputs
     if weights["vectors"].ndim == 1:  # the diagonal layer

@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from probrec.data.interactions import Interactions
+from probrec.data.model_data import TextData
+from probrec.distributions.traces import ModelFunction, Params
 from probrec.errors import InputError
 from probrec.inference.options import FitOptions
 from probrec.models.base import Trained
@@ -19,7 +21,6 @@ from probrec.models.factors import Data
 from probrec.serving.abilities import NewItems
 from probrec.serving.posterior import Marginal, Posterior, Structure
 from probrec.serving.results import FactorPosterior, Result, mean_scorer
-from probrec.sparse.counts import TextData
 from probrec.text.item_text import ItemText
 
 
@@ -104,6 +105,11 @@ class TextModel(DeclaredModel):
         sites = _item_sites(posterior, structure)
         return posterior | {site: posterior[site].followed_by(new_rows(site)) for site in sites}
 
+    def from_params(self, data: Interactions, guide: ModelFunction, params: Params) -> Trained:
+        text = self.encode(data)
+        trained = super().from_params(replace(data, text=text.on_device()), guide, params)
+        return replace(trained, notes=list(text.notes), text=text)
+
     def _train(self, method: Method, data: Interactions, options: FitOptions) -> Trained:
         text = self.encode(data)
         used = replace(data.without_unused_items(), text=text.rows(data.used_items).on_device())
@@ -113,7 +119,9 @@ class TextModel(DeclaredModel):
         assert isinstance(result, FactorPosterior)
         totals = data.matrix.sum(axis=0)
         posterior = self.resolve(used).with_unused_items(result.posterior, result.structure, text, totals)
-        return replace(trained, result=_with_posterior(result, posterior), notes=list(text.notes), text=text)
+        return replace(
+            trained, result=_with_posterior(result, posterior), notes=[*trained.notes, *text.notes], text=text
+        )
 
 
 @dataclass(frozen=True)

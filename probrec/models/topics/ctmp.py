@@ -10,6 +10,7 @@ import numpyro
 import numpyro.distributions as dist
 
 from probrec.data.interactions import Interactions
+from probrec.data.model_data import TextData
 from probrec.errors import check_count, check_flag, check_positive
 from probrec.inference.updates.gamma_prior import GammaPrior
 from probrec.models.base import EngineSpec
@@ -24,7 +25,7 @@ from probrec.models.topics.results import CTMP_WORDS
 from probrec.models.topics.word_topics import WORD_SMOOTHING, infer_shares
 from probrec.serving.posterior import Point, Posterior, Structure, join_chains
 from probrec.serving.results import FactorPosterior, WordSite
-from probrec.sparse.counts import SparseCounts, TextData
+from probrec.sparse.counts import SparseCounts
 from probrec.text.item_text import ItemText
 
 

@@ -10,6 +10,7 @@ from numpyro.infer.inspect import get_model_relations
 from numpyro.primitives import Messenger
 
 from probrec.data.interactions import Interactions
+from probrec.data.model_data import ModelData
 from probrec.distributions.traces import Message, is_latent
 from probrec.errors import InputError
 from probrec.models.declared.base import DeclaredModel
@@ -20,7 +21,6 @@ from probrec.models.topics.neglda_results import NEGATIVE_PREFIX
 from probrec.serving.posterior import Posterior, Structure
 from probrec.serving.results import FactorPosterior
 from probrec.serving.training import Settings
-from probrec.sparse.counts import ModelData
 
 
 @jax.tree_util.register_dataclass

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probrec.distributions.likelihoods import PoissonFactorization
+from probrec.distributions.counts import PoissonFactorization
 from probrec.sparse.counts import SparseCounts
 
 

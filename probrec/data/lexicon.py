@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
 
-from probrec.text.tokens import tokens
+from probrec.data.tokens import tokens
 
 MAX_WORDS = 50_000
 _STEM_LENGTH = 5

@@ -8,7 +8,7 @@ multiples, with plain operators, so it serves JAX's tiles and NumPy's padded row
 from dataclasses import dataclass
 from typing import Generic
 
-from probrec.inference.updates import Array
+from probrec.sparse.csr import Array
 
 
 @dataclass(frozen=True)

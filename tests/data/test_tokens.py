@@ -2,7 +2,7 @@
 
 import unicodedata
 
-from probrec.text.tokens import tokens
+from probrec.data.tokens import tokens
 
 
 def test_tokens():

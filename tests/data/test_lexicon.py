@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from probrec.text.lexicon import Bags, Lexicon
+from probrec.data.lexicon import Bags, Lexicon
 
 
 def test_weights_are_tf_idf_of_words_and_stems():
