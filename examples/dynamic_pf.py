@@ -29,7 +29,9 @@ def dynamic_pf(data):
     theta = list(drifting("theta", users))
     with users:
         for period, counts in enumerate(data.periods(PERIODS)):
-            numpyro.sample(f"counts_{period}", pr.PoissonFactorization(theta[period], beta[period]), obs=counts)
+            numpyro.sample(
+                f"counts_{period}", pr.PoissonFactorization(theta[period], beta[period]), obs=counts
+            )
 
 
 def study(data, seed=0):

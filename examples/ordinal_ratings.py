@@ -22,7 +22,9 @@ def ordinal_ratings(data):
         theta = numpyro.sample("theta", factors)
         user_bias = numpyro.sample("user_bias", bias)
         users = jnp.concatenate([theta, user_bias, jnp.ones_like(user_bias)], axis=1)
-        likelihood = pr.Factorization(users, items, lambda s: dist.OrderedLogistic(s, cuts), observed_only=True)
+        likelihood = pr.Factorization(
+            users, items, lambda s: dist.OrderedLogistic(s, cuts), observed_only=True
+        )
         numpyro.sample("ratings", likelihood, obs=data.counts)
 
 

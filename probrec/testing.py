@@ -92,11 +92,15 @@ class Contract:
     @cache
     def loaded(cls, with_code: bool = False) -> Fit:
         """A model whose own declaration serves new users and updates is given again for those."""
-        is_given = with_code and cls.fitted().result.takes_local_steps
-        code = {"model": cls.model, "guide": cls.options.get("guide")} if is_given else {}
         with tempfile.TemporaryDirectory() as folder:
             cls.fitted().save(Path(folder, "model"))
-            return load(Path(folder, "model"), **code)
+            if (
+                with_code
+                and not NEW_USERS.held_by(cls.fitted().result)
+                and cls.fitted().result.takes_local_steps
+            ):
+                return load(Path(folder, "model"), model=cls.model, guide=cls.options.get("guide"))
+            return load(Path(folder, "model"))
 
     @classmethod
     def check(cls) -> None:

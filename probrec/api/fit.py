@@ -26,7 +26,7 @@ from probrec.data.vocabulary import Id, Ids, Vocabulary
 from probrec.errors import InputError
 from probrec.files import FilePath, locked
 from probrec.models.base import Model
-from probrec.serving.abilities import INTERVALS, abilities_of
+from probrec.serving.abilities import INTERVALS, QUICK_UPDATES, abilities_of
 from probrec.serving.fitted import Fitted
 from probrec.serving.posterior import Posterior, Structure
 from probrec.serving.results import FactorPosterior, Result
@@ -138,7 +138,8 @@ class Fit:
     @property
     def abilities(self) -> tuple[str, ...]:
         """Those of "new users", "quick updates", "explanations", "new items" and "intervals" that it has."""
-        needs_model = self.fitted.text is not None or self.result.takes_local_steps
+        may_gain = self.result.takes_local_steps and not QUICK_UPDATES.held_by(self.result)
+        needs_model = self.fitted.text is not None or may_gain
         model = self.model if needs_model else None
         return abilities_of(type(self.result), type(model))
 

@@ -157,7 +157,7 @@ def _quickly_updated(
             raise QUICK_UPDATES.refused(training.model)
         return None
 
-    cap = _cap(data, training)
+    cap = _cap(data, training, may_keep_counts=not has_own_update)
     observed = data.matrix.copy()
     if data.feedback == "counts":
         observed.data = capped(observed.data, cap)
@@ -227,12 +227,13 @@ def _changed_owners(fitted: Fitted, data: Interactions, side: str) -> np.ndarray
     return is_changed
 
 
-def _cap(data: Interactions, training: Training) -> float:
+def _cap(data: Interactions, training: Training, may_keep_counts: bool) -> float:
+    """A variant whose likelihood allows for bulk orders was fitted with no cap."""
     if data.feedback == "ratings":
         return math.inf
     if data.reading.is_binary:
         return 1.0
-    keeps_counts = training.bulk == math.inf and training.feedback == "counts"
+    keeps_counts = may_keep_counts and training.bulk == math.inf
     return training.options.get("bulk") or (math.inf if keeps_counts else data.bulk_limit)
 
 

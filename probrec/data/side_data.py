@@ -90,16 +90,14 @@ class SideData:
         request = Request("user", name)
         values = self._array(request)
         columns = self.arrays[request].columns if request in self.arrays else self.rows.items
-        if columns is None or not sp.issparse(values) or values.shape[1] != len(self._columns_like(columns)):
+        if columns is None or isinstance(values, np.ndarray) or request == ATTRIBUTES:
             raise InputError(f"A sparse rate needs {name!r} to be a sparse users × users or users × items.")
         if values.data.min(initial=0) < 0:
             raise InputError(f"A sparse rate cannot be negative, but {name!r} has negative values.")
         if columns.role == "item":
             return Links(sp.eye_array(self.rows.n_users, dtype=np.float32, format="csr"), values, self.matrix)
         if self.community is None and values.diagonal().any():
-            raise InputError(
-                f"In {name!r} a user is linked to themselves, so their counts would explain themselves."
-            )
+            raise InputError(f"In {name!r} a user is linked to themselves. Leave those links out.")
         return Links(values, self._community.counts, self.matrix)
 
     # Arrays

@@ -99,7 +99,7 @@ def fitted_likelihood(result: FactorPosterior, simulator: Simulator | None) -> L
         means = {
             name: float(result.posterior[x].mean.mean()) for name, x in sites.items() if x in result.posterior
         }
-        return partial(built_in, **means)
+        return partial(built_in, **means)  # type: ignore[arg-type]
     if structure.likelihood != Factorization.kind:
         return None
     if simulator is None:

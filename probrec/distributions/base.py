@@ -127,10 +127,10 @@ class FactorLikelihood(Distribution):
             )
         return self
 
-    def mask(self, mask: ArrayLike) -> Self:
-        if mask is not True:
+    def mask(self, mask: ArrayLike) -> Distribution:
+        if jnp.ndim(mask):
             raise InputError("Of the likelihoods, only Factorization takes a mask or weights.")
-        return self
+        return super().mask(mask)
 
     def to_event(self, reinterpreted_batch_ndims: int | None = None) -> Self:
         """Refuse to make one event of all users, which the user plate would then repeat."""

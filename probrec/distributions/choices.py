@@ -48,10 +48,11 @@ class SoftmaxFactorization(FactorLikelihood):
 
     def _draw(self, key: jax.Array) -> SparseCounts:
         def draw_counts(logits: jax.Array) -> jax.Array:
-            return jax.random.multinomial(key, jnp.round(self.total_count), jax.nn.softmax(logits))
+            return jax.random.multinomial(key, totals, jax.nn.softmax(logits))
 
         if self.total_count is None:
             raise InputError("To simulate a SoftmaxFactorization, give each user's total_count=.")
+        totals = jnp.round(self.total_count)
         return simulate_densely(draw_counts, self.user_factors, self.item_factors)
 
 

@@ -68,8 +68,10 @@ class Factorization(FactorLikelihood):
         first_pair = Pairs(jnp.zeros(1, int), jnp.zeros(1, int), jnp.ones(1))
         return [*jax.tree.leaves(self._example), self._weight(first_pair)]
 
-    def mask(self, mask: ArrayLike) -> "Factorization":
+    def mask(self, mask: ArrayLike) -> Distribution:
         """A mask of the users, or of the pairs."""
+        if not jnp.ndim(mask):
+            return super().mask(mask)
         if self.weights is not None or self.weight_function is not None:
             raise InputError("Give a Factorization a mask or weights, and not both.")
         weights = jnp.asarray(mask)[:, None] if jnp.ndim(mask) == 1 else mask
@@ -173,15 +175,16 @@ class Factorization(FactorLikelihood):
 
     def _checked(self, weights: SparseCounts | ArrayLike) -> SparseCounts | jax.Array:
         if isinstance(weights, SparseCounts):
-            shape = weights.shape
+            fits = weights.shape == self.shape()
         else:
             weights = jnp.asarray(weights, float)
-            shape = weights.shape or (1, 1)
-        if len(shape) != 2 or any(
-            size not in (1, whole) for size, whole in zip(shape, self.shape(), strict=True)
-        ):
-            raise InputError(f"The weights have the shape {shape}, and the pairs {self.shape()}.")
-        return weights if isinstance(weights, SparseCounts) else weights.reshape(shape)
+            weights = weights if weights.ndim else weights.reshape(1, 1)
+            fits = weights.ndim == 2 and all(
+                weights.shape[axis] in (1, self.shape()[axis]) for axis in (0, 1)
+            )
+        if not fits:
+            raise InputError(f"The weights have the shape {weights.shape}, and the pairs {self.shape()}.")
+        return weights
 
     def _weight(self, pairs: Pairs) -> jax.Array:
         if self.weight_function is not None:

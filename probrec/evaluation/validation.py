@@ -24,6 +24,7 @@ def validation_parts(data: Interactions, seed: int) -> Split:
         titles=data.titles,
         features=data.features,
         attributes=data.attributes,
+        arrays=data.arrays,
         like_threshold=data.like_threshold,
         reading=data.reading,
     )

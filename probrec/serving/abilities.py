@@ -146,7 +146,7 @@ INTERVALS = Ability[HasUncertainty](
 ABILITIES = (NEW_USERS, QUICK_UPDATES, EXPLANATIONS, NEW_ITEMS, INTERVALS)
 
 
-def abilities_of(result: type[Result], model: type) -> tuple[str, ...]:
+def abilities_of(result: type[Result], model: type = object) -> tuple[str, ...]:
     """The names of the abilities that a kind of result and its model have between them."""
     by_steps = (
         (NEW_USERS, QUICK_UPDATES) if result.takes_local_steps and issubclass(model, TakesLocalSteps) else ()

@@ -51,7 +51,8 @@ class Marginal(Record, ABC):
 
     def chains(self, chains: npt.ArrayLike) -> Self:
         """Those chains alone."""
-        return type(self)(*(array.take(chains, axis=0) for array in self.parameters.values()))
+        indices = np.asarray(chains, np.intp)
+        return type(self)(*(array.take(indices, axis=0) for array in self.parameters.values()))
 
     def astype(self, dtype: npt.DTypeLike) -> Self:
         return type(self)(*(array.astype(dtype, copy=False) for array in self.parameters.values()))

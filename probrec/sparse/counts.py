@@ -111,7 +111,7 @@ class SparseCounts:
 
     def __matmul__(self, dense: ArrayLike) -> jax.Array:
         """The product with a dense matrix or vector, at a cost that follows the non-zeros."""
-        dense = jnp.asarray(dense, float)
+        dense = jnp.asarray(dense, jnp.result_type(dense, jnp.float32))
         if dense.ndim not in (1, 2) or len(dense) != self.shape[1]:
             raise InputError(f"A sparse matrix of shape {self.shape} cannot multiply one of {dense.shape}.")
         return _matmul(self, dense) if dense.ndim == 2 else _matmul(self, dense[:, None])[:, 0]

@@ -84,8 +84,8 @@ def test_the_negative_binomial_keeps_its_counts():
         HPF(2, likelihood="negative-binomial"),
     )
     assert pr.fit(model, data, chains=1, steps=1).observed.max() == 900
-    assert Variant(model.resolve(data).__call__).keeps_counts(data)
-    assert not Variant(HPF(2).resolve(data).__call__).keeps_counts(data)
+    assert Variant(model.resolve(data).__call__).suited_to(data).keeps_counts(data)
+    assert not Variant(HPF(2).resolve(data).__call__).suited_to(data).keeps_counts(data)
 
 
 @pytest.mark.parametrize("name", ["ease", "item-knn", "graph-user", "wmf", "bias"])

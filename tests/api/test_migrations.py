@@ -24,6 +24,8 @@ new_users = 0
 for path in sys.argv[1:]:
     fit = pr.load(path)
     assert len(fit.recommend(fit.users.ids[:1].tolist())) and len(fit.recommend_one(fit.users.ids[0]).items)
+    if fit.training.model == "variant":  # its new users take steps of its own declaration
+        continue
     try:
         new_users += len(fit.recommend(history=dict.fromkeys(fit.items.ids[:2], 5))) > 0
     except pr.InputError:

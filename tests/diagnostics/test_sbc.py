@@ -30,5 +30,5 @@ def test_a_wrong_prior_does_not():
 
 @pytest.mark.parametrize("model", [pr.models.EASE(), pr.models.WMF()], ids=lambda model: model.name)
 def test_a_model_that_is_not_of_counts_is_refused(model):
-    with pytest.raises(pr.InputError, match="no posterior of counts"):
+    with pytest.raises(pr.InputError, match="no posterior of factors"):
         pr.sbc(model)

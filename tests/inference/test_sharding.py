@@ -180,7 +180,7 @@ def test_the_main_steps_lower_for_gpus_and_tpus(name, monkeypatch):
     engine = engine_of(name, monkeypatch)
     state = engine.init(np.random.default_rng(0))
     exporter = Exporter(monkeypatch)
-    exporter.replace_in(engine)
+    exporter.replace_in(getattr(engine, "steps", engine))
     for module_name, module in sys.modules.items():
         if module_name.startswith(("probrec.models.", "probrec.inference.")):
             exporter.replace_in(module)

@@ -27,7 +27,11 @@ def test_repeated_ratings_are_never_added(model):
 
 
 def test_options_that_do_not_apply_are_refused(small):
-    for model, options in ((WMF(), {"method": "svi"}), (BPR(), {"dropout": 0.1}), (EASE(), {"chains": 2})):
+    for model, options in (
+        (WMF(), {"method": "gibbs"}),
+        (BPR(), {"method": "nuts"}),
+        (EASE(), {"chains": 2}),
+    ):
         with pytest.raises(pr.InputError, match=model.name):
             pr.fit(model, small, **options)
     with pytest.raises(pr.InputError, match="expected counts"):

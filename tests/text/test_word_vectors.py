@@ -46,7 +46,7 @@ def test_vector_files(tmp_path, name):
         ("v.txt", b"a 1 2\nb 3 4 5\n", "line 2 has 3 numbers"),
         ("v.txt", b"a 1 2\nb 3 nan\n", "line 2 holds something that is not a finite number"),
         ("v.txt", b"", "no word vectors"),
-        ("v.gz", gzip.compress(VECTORS)[:-9], "not a usable"),
+        ("v.gz", gzip.compress(VECTORS, mtime=0)[:-9], "not a usable"),
     ],
 )
 def test_a_bad_vector_file_is_named(tmp_path, name, content, cause):

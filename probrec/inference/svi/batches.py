@@ -88,7 +88,8 @@ def in_round_shapes(tree: Tree) -> Tree:
             return on_host.padded(shape).to_device()
         if isinstance(node, Lookup):
             gap = rounded(len(node.keys)) - len(node.keys)
-            return node._replace(keys=np.pad(node.keys, (0, gap)), values=np.pad(node.values, (0, gap)))
+            keys, values = jax.device_put([np.pad(x, (0, gap)) for x in (node.keys, node.values)])
+            return node._replace(keys=keys, values=values)
         return node
 
     return jax.tree.map(pad, tree, is_leaf=lambda node: isinstance(node, Tiles | Lookup))

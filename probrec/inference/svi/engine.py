@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from functools import cached_property
 
 import jax
 import numpy as np
 
+from probrec.distributions.gaussian import GaussianFactorization
 from probrec.distributions.traces import Params
 from probrec.inference.engine import FactorEngine
 from probrec.inference.options import FitOptions
@@ -15,12 +15,15 @@ from probrec.inference.svi import warm_start
 from probrec.inference.svi.analysis import ModelAnalysis
 from probrec.inference.svi.factor_start import FactorStart, Start
 from probrec.inference.svi.minibatches import default_minibatches
+from probrec.inference.svi.natural_gradients import Masks
 from probrec.inference.svi.posterior_builder import PosteriorBuilder
 from probrec.inference.svi.steps import State, Steps
 from probrec.inference.svi.warm_start import RefitsWeights, StartState
 from probrec.serving.posterior import Posterior
 
+_FEWEST_SETTLING_STEPS = 5
 GRADIENT_WINDOW = 20  # gradient steps are noisy, so their progress is judged over more of them
+_TOLERANCE_SLACK = 2  # with a confidence, the lists stop improving long before the ELBO does
 _USER_SCALES = 10.0 ** np.arange(-2, 2.1, 0.5)
 
 
@@ -33,6 +36,8 @@ class ConjugateSVI(FactorEngine[State]):
             `RefitsWeights`, it does so after each window, and the weights take no gradient steps.
     """
 
+    is_autoencoder = False
+
     def __init__(
         self, analysis: ModelAnalysis, options: FitOptions, start: FactorEngine[StartState] | None = None
     ) -> None:
@@ -42,9 +47,14 @@ class ConjugateSVI(FactorEngine[State]):
         self._init = {} if options.init is None else warm_start.checked_init(analysis, options.init)
         self._own_start = start
         self._user_scale: np.float64 | None = None  # for the default start. The first chain chooses it
-        self._moving: Mapping[str, np.ndarray] = {}
+        self._moving: Masks = {}
         if start is not None:
             self.objective_size = start.objective_size
+        elif analysis.main.kind is GaussianFactorization:  # its density can put the ELBO anywhere, even at 0
+            self.objective_size = analysis.data.n_pairs
+        self._has_confidence = "confidence" in analysis.likelihood_arrays
+        if self._has_confidence and not (options.dropout or options.batch_size or analysis.has_sampled_terms):
+            self.window = 1
         self._refit = start.refit if isinstance(start, RefitsWeights) else None
         self.frozen_weights: list[str] = [] if self._refit is None else list(analysis.weight_shapes)
 
@@ -80,9 +90,13 @@ class ConjugateSVI(FactorEngine[State]):
                 self._user_scale = self._best_user_scale(start)
             start = start.rescaled(self._user_scale)
         state = self._first_state(start)
+        if self._has_confidence:
+            self.objective_size = _TOLERANCE_SLACK * self._weight_of_uses(state)
         if start.held and not start.held.issuperset(self.updates):
             still = dict.fromkeys(self._moving, np.False_)
-            settled, _ = self.steps.advance(state, self.window, self.analysis.data, still)
+            settled, _ = self.steps.advance(
+                state, max(self.window, _FEWEST_SETTLING_STEPS), self.analysis.data, still
+            )
             state = settled._replace(steps=state.steps)
         return state
 
@@ -102,6 +116,12 @@ class ConjugateSVI(FactorEngine[State]):
         if name in self.frozen_weights:
             return "least-squares"
         return "coordinate" if name in self.analysis.conjugate_sites else "gradient"
+
+    def _weight_of_uses(self, state: State) -> float:
+        """The sum of the used pairs' precisions, which sets the scale of the ELBO's gains."""
+        posterior = self.posterior(state)
+        precision, confidence = (posterior[self.analysis.argument_site(x)].mean.item() for x in ("precision", "confidence"))
+        return precision * (self.analysis.data.n_pairs + confidence * self.analysis.data.total)
 
     # The start
 

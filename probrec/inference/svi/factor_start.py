@@ -23,7 +23,7 @@ from probrec.inference.svi.joint_matrix import Argument, JointMatrix
 from probrec.serving.posterior import Dirichlet, Gamma, Marginal, Normal, Posterior
 from probrec.sparse.csr import as_ones, with_data
 
-_IMITATION_STEPS = 60
+_IMITATION_STEPS = 40
 _NOISE = 0.01
 _LOGIT_SLOPE = 4.0  # near ½, a chance moves its logit by this much
 _MAX_UNEXPLAINED = 0.7  # of the factors' variance, in a good start

@@ -54,7 +54,8 @@ class GuidedSVI(FactorEngine[State]):
         self.guide = make_guide(analysis.data)
         guide_shapes = own_guide.param_shapes(self.guide, analysis.data)
         is_amortised = own_guide.is_amortised(self.guide, analysis.data)
-        self._imitates = options.init is not None or not (is_amortised and analysis.weight_shapes)
+        self.is_autoencoder = is_amortised and bool(analysis.weight_shapes)
+        self._imitates = options.init is not None or not self.is_autoencoder
         self._weight_names = [
             *analysis.weight_shapes,
             *(name for name, shapes in guide_shapes.items() if is_amortised or isinstance(shapes, dict)),

@@ -25,6 +25,7 @@ from probrec.serving.posterior import Marginal, Normal, Posterior, join_chains
 
 _COORDINATE_STEPS = 20
 _GRADIENT_STEPS = 200
+_UPDATE_SHORTFALL = 2  # an update's steps pass over all the data, so it takes this many times fewer
 
 
 class Change(NamedTuple):
@@ -94,7 +95,8 @@ class LocalSteps:
                 changes[side].is_moving, [x for x in range(len(site.shape)) if x != axis]
             )
         state = self._steps.first_state(params, chain, data)
-        state = self._steps.advance_without_elbo(state, self._n_steps, data, moving)
+        n_steps = self._n_steps // _UPDATE_SHORTFALL if changes["user"].n_kept else self._n_steps
+        state = self._steps.advance_without_elbo(state, n_steps, data, moving)
         return self._builder.posterior(self._steps.params(state), state.mask_seed, data)
 
     def _shared_params(self, name: str, posterior: Posterior, chain: int) -> Params:
@@ -109,7 +111,7 @@ class LocalSteps:
         is_local = name in self._local_sites or name == self.analysis.argument_site("extra_weights")
         if name not in posterior or (is_local and side is None):
             return new
-        if side not in changes:
+        if side is None or side not in changes:
             return posterior[name]
         n_kept, is_moving = changes[side]
         still = np.flatnonzero(~is_moving[:n_kept])
@@ -132,12 +134,13 @@ def _local_params(name: str, site: Site, axis: int, old: Marginal, n_kept: int) 
     if n_kept:
         kept = (slice(None),) * axis + (slice(n_kept),)
         for key, values in params_near(name, site._replace(shape=old_shape), old).items():
-            params[key] = np.array(params[key])
-            params[key][kept] = values[kept]
+            rows = np.array(params[key])
+            rows[kept] = values[kept]
+            params[key] = jax.device_put(rows)
     return params
 
 
-def _weights(posterior: Posterior, name: str, template: Params, chain: int) -> Params:
+def _weights(posterior: Posterior, name: str, template: jax.Array, chain: int) -> jax.Array:
     weights = weights_from(posterior, name, template, chain)
     if jax.tree.map(np.shape, weights) != jax.tree.map(np.shape, template):
         raise _changed_shape(name)

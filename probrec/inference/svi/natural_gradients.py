@@ -1,32 +1,32 @@
 """Natural-gradient steps for the conjugate sites. A whole step is one of coordinate ascent.
 
 The expected log joint is linear in a Gamma site's E[log z] and E[z]. Its two slopes there are the natural
-parameters of the site's best Gamma: the concentration − 1, and −rate. Its slope in a Normal site's variance
-is −½ of the best precision, and the best mean is the top of a quadratic, which conjugate gradient climbs.
+parameters of the site's best Gamma: the concentration − 1, and −rate. `normal_steps.py` has a Normal site's.
 """
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
+from jax.typing import ArrayLike
 
 from probrec.distributions.traces import Params
 from probrec.inference.engine import averaging_step
+from probrec.inference.svi.dependence import sites_behind
 from probrec.inference.svi.elbo import Objective
 from probrec.inference.svi.guide import Site, parameter
 from probrec.inference.svi.marginals import Moments, NormalMoments, SiteMoments, moments_of
 from probrec.inference.svi.minibatches import Minibatches, by_row
+from probrec.inference.svi.normal_steps import climb, couples_entries, jump, normal_step
 
 _MIN_CONCENTRATION = 1e-6
 _MIN_STEP_BESIDE_GRADIENTS = 0.2  # slower averages would lose touch with the other sites
-_SOLVER_STEPS = 2
-_TINY = 1e-30
 
 Own = TypeVar("Own", Moments, NormalMoments)
-Masks = Mapping[str, jax.Array]  # by site: which of its entries may move. It broadcasts
+Masks = Mapping[str, ArrayLike]  # by site: which of its entries may move. It broadcasts
 
 
 @dataclass(frozen=True)
@@ -45,13 +45,16 @@ class NaturalGradients:
         self, objective: Objective, steps_taken: jax.Array, user_weights: jax.Array | None, moving: Masks
     ) -> Params:
         """The sites' new parameters. Each site's step sees those of the sites before it."""
-        local_sites = [site for site in self.sites if self._is_local(site)]
-        shared_sites = [site for site in self.sites if not self._is_local(site)]
+        # A likelihood's precision goes first, where it shares its passes over the data with the ELBO.
+        precisions = sites_behind(
+            x.arguments["precision"] for x in objective.terms.values() if "precision" in x.arguments
+        )
+        order = sorted(self.sites, key=lambda site: (not self._is_local(site), site not in precisions))
         moments = dict(objective.moments)
-        params = {}
-        for site in local_sites + shared_sites:
+        params: Params = {}
+        for site in order:
             old = objective.marginals[site]
-            step_size = self._step_size(site, steps_taken) * moving.get(site, 1)
+            step_size = self._step_size(site, steps_taken) * jnp.asarray(moving.get(site, 1))
             scale = 1.0
             if user_weights is not None and self._is_local(site):
                 # A user's own terms are all in the batch, so the batch's scale is taken out again.
@@ -61,7 +64,8 @@ class NaturalGradients:
             slopes_at = _slopes(objective, moments, site, scale)
             own = moments[site]
             if isinstance(own, NormalMoments):
-                new = _normal_step(own, slopes_at, jnp.asarray(step_size))
+                solve = climb if couples_entries(objective, site) else jump
+                new = normal_step(own, solve(own, slopes_at, step_size > 0), step_size)
                 params |= {parameter(site, "loc"): new.loc, parameter(site, "scale"): new.scale}
             else:
                 new = _gamma_step(old, slopes_at(own), step_size)
@@ -102,55 +106,3 @@ def _gamma_step(old: dist.Gamma, slopes: Moments, step_size: jax.Array | float) 
     concentration = (1 - step_size) * old.concentration + step_size * best_concentration
     rate = (1 - step_size) * old.rate + step_size * best_rate
     return dist.Gamma(concentration, rate, validate_args=False)
-
-
-class _Search(NamedTuple):
-    """The state of conjugate gradient, with the diagonal as its preconditioner."""
-
-    first_slope: jax.Array
-    precision: jax.Array
-    change: jax.Array  # of the mean, so far
-    residual: jax.Array
-    direction: jax.Array
-    residual_norm: jax.Array
-
-
-def _normal_step(
-    old: NormalMoments, slopes_at: Callable[[NormalMoments], NormalMoments], step_size: jax.Array
-) -> dist.Normal:
-    is_moving = step_size > 0
-    typical_size = _root_mean_square(old.mean) + jnp.sqrt(old.variance.mean())
-
-    def iterate(number: jax.Array, search: _Search) -> _Search:
-        # Round 0 has no direction, and finds the slope itself, so only one gradient is compiled. The other
-        # rounds go far enough for the slope's change to be more than rounding: a quadratic is exact anywhere.
-        is_first = number == 0
-        stride = typical_size / (_root_mean_square(search.direction) + _TINY**0.5)
-        slopes = slopes_at(old._replace(mean=old.mean + stride * search.direction))
-        slope = slopes.mean * is_moving
-        first_slope = jnp.where(is_first, slope, search.first_slope)
-        precision = jnp.where(is_first, jnp.maximum(-2 * slopes.variance, _TINY), search.precision)
-
-        curvature = (first_slope - slope) / stride  # the precision matrix times the direction
-        along_direction = jnp.vdot(search.direction, curvature)
-        distance = jnp.where(along_direction > 0, search.residual_norm / along_direction, 0)
-        residual = jnp.where(is_first, slope, search.residual - distance * curvature)
-
-        preconditioned = residual / precision
-        residual_norm = jnp.vdot(residual, preconditioned)
-        momentum = residual_norm / (search.residual_norm + _TINY)
-        direction = preconditioned + jnp.where(is_first, 0, momentum) * search.direction
-        change = search.change + distance * search.direction
-        return _Search(first_slope, precision, change, residual, direction, residual_norm)
-
-    zeros = jnp.zeros_like(old.mean)
-    start = _Search(zeros, zeros, zeros, zeros, zeros, jnp.zeros((), zeros.dtype))
-    best = jax.lax.fori_loop(0, _SOLVER_STEPS + 1, iterate, start)
-
-    precision = (1 - step_size) / old.variance + step_size * best.precision
-    mean = old.mean + step_size * best.precision / precision * best.change
-    return dist.Normal(mean, precision**-0.5, validate_args=False)
-
-
-def _root_mean_square(array: jax.Array) -> jax.Array:
-    return jnp.sqrt(jnp.square(array).mean())

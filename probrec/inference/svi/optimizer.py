@@ -1,6 +1,5 @@
 """SVI's default optimiser, for the parameters that take gradient steps."""
 
-import os
 from collections.abc import Collection
 
 import optax
@@ -9,15 +8,16 @@ from probrec.distributions.traces import Params
 from probrec.inference.svi.analysis import ModelAnalysis
 from probrec.inference.svi.guide import site_of
 
-# By the parameter's role, which ends its name. A guide works in logs, so its steps can be long.
+# By the parameter's role, which ends its name. A guide works in logs, so its steps can be long, but for those
+# of signed factors.
 _GUIDE_RATES = {
     "concentration": 0.2,
     "mean": 0.2,
     "loc": 0.2,
     "scale": 0.05,
-    "signed": float(os.environ.get("SR", 0.1)),
+    "signed": 0.1,
 }
-_WEIGHTS_RATE = float(os.environ.get("WR", 0.01))
+_WEIGHTS_RATE = 0.01
 _IMITATION_RATE = 0.3
 _EPOCHS_TO_HALF_RATE = 50
 _MAX_GRADIENT = 1e15  # Adam squares it

@@ -36,15 +36,21 @@ def guide_for(guide: Callable[..., object], model: ModelFunction, data: ModelDat
     if is_function(guide):
         return guide
     if inspect.isclass(guide):
-        function = guide(model)
+        function: ModelFunction = guide(model)  # type: ignore[call-arg, assignment]
     elif isinstance(guide, AutoGuide):
-        function = copy.copy(guide)
-        function.prototype_trace = None
-        vars(function).update({name: copy.copy(x) for name, x in vars(function).items() if type(x) is dict})
+        function = _unused_copy(guide)
     else:
         function = AutoConjugate(model)
     handlers.seed(function, 0)(data)  # it also keeps the arrays of its first call, which must be no tracers
     return function
+
+
+def _unused_copy(guide: AutoGuide) -> AutoGuide:
+    """With its settings, and with nothing in common that its first call would fill in."""
+    fresh = copy.copy(guide)
+    vars(fresh).update({name: copy.copy(value) for name, value in vars(guide).items() if type(value) is dict})
+    fresh.prototype_trace = None
+    return fresh
 
 
 def param_shapes(guide: ModelFunction, data: ModelData) -> Params:

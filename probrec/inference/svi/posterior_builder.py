@@ -15,6 +15,7 @@ from probrec.distributions.base import ARGUMENTS
 from probrec.distributions.traces import ModelFunction, Params, Values
 from probrec.inference.svi.analysis import ModelAnalysis, likelihood_arrays
 from probrec.inference.svi.arguments import stored_argument
+from probrec.inference.svi.dependence import find_dependence, sites_behind
 from probrec.inference.svi.elbo import Objective, guide_marginals
 from probrec.inference.svi.marginals import Marginals, variance_of
 from probrec.inference.svi.terms import MAX_SITES_IN_VARIANCE
@@ -106,6 +107,9 @@ class PosteriorBuilder:
 
         draw_once = jax.jit(one_draw)  # so that it is traced once
         keys = jax.random.split(jax.random.key(seed), _DRAWS)
+        by_key = find_dependence(lambda inputs: draw_once(inputs["key"]), {"key": keys[0]})
+        if not sites_behind(jax.tree.leaves(by_key)):
+            return Estimates(draw_once(keys[0]).moments, {})
         zeros = jax.tree.map(jnp.zeros_like, draw_once.eval_shape(keys[0]).moments)
         return Estimates(*jax.lax.scan(add_draw, zeros, (jnp.arange(1.0, _DRAWS + 1), keys)))
 
@@ -155,7 +159,7 @@ def _pooled(so_far: Spread, draw: Spread, count: jax.Array) -> Spread:
 
 def _argument_moments(objective: Objective, site: str, argument: str) -> Spread:
     """Exact in the independent sites that enter it linearly, entry by entry. The others are at a draw."""
-    means = {}
+    means: Values = {}
     raised = {}
     uses = objective.terms[site].arguments[argument].uses
     for name, q in objective.marginals.items():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -52,10 +52,12 @@ class StepInputs(NamedTuple):
 
 
 class Steps:
-    """Args:
-    conjugate_sites: Those that take natural-gradient steps.
-    fixed_params: Those that take no steps here.
-    optimizer: For the rest, or None if there is none.
+    """The compiled steps of one model and guide.
+
+    Args:
+        conjugate_sites: Those that take natural-gradient steps.
+        fixed_params: Those that take no steps here.
+        optimizer: For the rest, or None if there is none.
     """
 
     def __init__(
@@ -114,8 +116,9 @@ class Steps:
         model(inputs.data)
 
     def _guide(self, inputs: StepInputs) -> None:
-        is_batch = self.minibatches is not None and inputs.user_weights is not None
-        guide = self.minibatches.guide if self.minibatches and is_batch else self._whole_guide
+        guide = self._whole_guide
+        if self.minibatches is not None and inputs.user_weights is not None:
+            guide = self.minibatches.guide
         self._as_in_step(guide, inputs)(inputs.data)
 
     def _as_in_step(self, function: ModelFunction, inputs: StepInputs) -> ModelFunction:
@@ -161,7 +164,7 @@ class Steps:
 class _StopGradients(Messenger):
     """Entries that may not move get no gradient, so an optimiser that starts at rest leaves them be."""
 
-    def __init__(self, function: ModelFunction, moving: Mapping[str, jax.Array]) -> None:
+    def __init__(self, function: ModelFunction, moving: Masks) -> None:
         super().__init__(function)
         self.moving = moving
 

@@ -90,7 +90,7 @@ def checked_init(analysis: ModelAnalysis, init: Mapping[str, object]) -> dict[st
 def with_init(analysis: ModelAnalysis, start: Start, init: Mapping[str, np.ndarray]) -> Start:
     """The given values stay put at first, so that the other sites come to fit them."""
     sites = {name: loosely_at(analysis.sites[name], x) for name, x in init.items() if name in analysis.sites}
-    weights = {name: x for name, x in init.items() if name not in analysis.sites}
+    weights = jax.device_put({name: x for name, x in init.items() if name not in analysis.sites})
     scaled = {name: power for name, power in start.scaled.items() if name not in init}
     held = start.held.union(init)
     return Start(start.sites | sites, start.weights | weights, start.seed, held, scaled, start.notes)

@@ -1,5 +1,6 @@
 """What every factorization shares: SVI and NUTS on its declaration, and hooks for an engine."""
 
+import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,6 +11,7 @@ import numpy as np
 from probrec.data.interactions import Interactions
 from probrec.distributions.traces import ModelFunction, Params
 from probrec.errors import InputError, check_choice
+from probrec.evaluation.validation import validation_parts
 from probrec.inference import nuts
 from probrec.inference.engine import FactorEngine
 from probrec.inference.options import FitOptions
@@ -31,11 +33,13 @@ if TYPE_CHECKING:
 _MAX_DEFAULT_CHAINS = 8
 _DEFAULT_WORK = 8_000_000  # of a sweep of all the chains, in non-zeros
 _WORK_PER_ROW = 20  # a user or an item costs a sweep about as much as this many non-zeros
+_AUTOENCODER_CHAINS = 3
+_STEPS_PAST_BEST = 1.2  # more rows, and an average of chains, each put off the overfitting
 _DEFAULT_NUTS_CHAINS = 4
 _DEFAULT_NUTS_DRAWS = 300
 
 SomeEngine: TypeAlias = FactorEngine[Any]  # each engine's state has a type of its own
-# It fits a model whose settings are resolved, with options that give the number of chains.
+# It fits a model whose settings are resolved.
 Method: TypeAlias = Callable[["DeclaredModel", Interactions, FitOptions], Trained]
 
 
@@ -159,7 +163,7 @@ class DeclaredModel(Model):
         return self._train(_run_cavi, data, _with_chains(options, self.default_chains(data)))
 
     def _train_by_svi(self, data: Interactions, options: FitOptions) -> Trained:
-        return self._train(_run_svi, data, _with_chains(options, self.default_chains(data)))
+        return self._train(_run_svi, data, options)
 
     def _train_by_nuts(self, data: Interactions, options: FitOptions) -> Trained:
         return self._train(_run_nuts, data, _with_chains(options, _DEFAULT_NUTS_CHAINS))
@@ -168,7 +172,7 @@ class DeclaredModel(Model):
         """Every method comes through here, so a subclass can work before and after it."""
         model = self.resolve(data)
         factors = model.settings().get("factors") or 0  # a function of the user's own does not say
-        check_room(model.name, factors, options.chains or 1, data)
+        check_room(model.name, factors, options.chains or self.default_chains(data), data)
         return method(model, data, options)
 
 
@@ -203,10 +207,25 @@ def _run_cavi(model: DeclaredModel, data: Interactions, options: FitOptions) -> 
 
 def _run_svi(model: DeclaredModel, data: Interactions, options: FitOptions) -> Trained:
     engine = svi_engine(model, data, options)
+    default_chains = model.default_chains(data)
+    if engine.is_autoencoder:
+        default_chains = min(_AUTOENCODER_CHAINS, DeclaredModel.default_chains(model, data))
+        if options.steps is None and options.validation is None:
+            options = replace(options, steps=_steps_before_overfitting(model, data, options))
+            engine.notes.append("the steps were chosen on a validation part")
+    options = _with_chains(options, default_chains)
     is_conjugate = options.guide is None and "cavi" in usable_engines(model)
     result_of = partial(model.scored, structure=engine.structure, data=data, is_conjugate=is_conjugate)
     trained = iterate(model, engine, data, options, result_of)
     return replace(trained, notes=engine.notes)
+
+
+def _steps_before_overfitting(model: DeclaredModel, data: Interactions, options: FitOptions) -> int:
+    """An autoencoder's ELBO goes on rising long after its lists have begun to get worse."""
+    train, validation = validation_parts(data, options.seed)
+    trial_options = replace(options, validation=validation, chains=1, checkpoint=None)
+    trial = _run_svi(model, replace(train, text=data.text), trial_options)
+    return math.ceil(_STEPS_PAST_BEST * len(trial.objective[0]))
 
 
 def _run_nuts(model: DeclaredModel, data: Interactions, options: FitOptions) -> Trained:

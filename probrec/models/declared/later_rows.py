@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
@@ -19,6 +20,9 @@ from probrec.serving.abilities import Guide
 from probrec.serving.posterior import Posterior
 from probrec.serving.results import FactorPosterior
 from probrec.sparse.counts import SparseCounts
+
+if TYPE_CHECKING:
+    from probrec.data.requests import SideValue
 
 _FEWEST_USERS = 2  # with one, an array of all the users would broadcast, and raise no error
 _MAX_CHAINS = 8  # of MCMC's draws, which take the place of chains
@@ -75,7 +79,7 @@ class FoldIn:
         rows = np.pad(np.arange(newcomers.n_users), (0, n_users - newcomers.n_users), constant_values=-1)
         ratings = self._trained.rating_summary
 
-        def side_value(request: Request) -> object:
+        def side_value(request: Request) -> "SideValue":
             if request.kind == "item":
                 return self._trained.side_value(request)
             (padded,) = in_batches(newcomers.side_data.value(request), rows[None])

@@ -19,6 +19,7 @@ from probrec.models.gaussian.results import RidgeFactors, wmf_result
 from probrec.models.gaussian.wmf_engine import WMFAscent, WMFSettings
 
 _MAX_DEFAULT_PRECISION = 30.0
+_SHARPNESS = 4  # with less, the posterior's variances shrink its means, and it ranks 3% worse than the mode
 _WEIGHT_OF_USES = 0.05  # as a share of the weight of all the pairs
 
 
@@ -35,8 +36,8 @@ class WMF(GaussianModel):
         regularization: By default 30, and less on data so small that this would leave every factor at 0.
         confidence: By default such that the non-zeros gain 5% of the weight of all pairs.
         solver_steps: Of conjugate gradient, for each side in each sweep.
-        precision: It leaves the mode where it is, and sets the posterior's width. By default it is that of
-            the errors if every score were 0.
+        precision: It leaves the mode where it is, and sets the posterior's width. By default four times
+            that of the errors if every score were 0.
     """
 
     name = "wmf"
@@ -90,7 +91,7 @@ class WMF(GaussianModel):
             regularization=self.regularization or min(_MAX_DEFAULT_PRECISION, weight_per_row / 4),
             confidence=confidence,
             solver_steps=self.solver_steps,
-            precision=self.precision or data.n_users * data.n_items / weight_of_uses,
+            precision=self.precision or _SHARPNESS * data.n_users * data.n_items / weight_of_uses,
         )
 
     def __post_init__(self) -> None:

@@ -69,6 +69,7 @@ class PointTopics(_Topics):
     """The result of pLSA. It has no quick update, as points do not say how many counts stand behind them."""
 
     kind = "point-topics"
+    takes_local_steps = False  # a refit is quicker than gradient steps for its points
     is_point = True
 
     @property

@@ -10,10 +10,10 @@ import variants
 from numpyro.infer.util import log_density
 
 import probrec as pr
-from probrec.inference.hpf_ascent import default_start
+from probrec.inference.options import FitOptions
 from probrec.inference.svi.analysis import ModelAnalysis
 from probrec.inference.svi.engine import ConjugateSVI
-from probrec.inference.svi.minibatches import Minibatches
+from probrec.inference.svi.minibatches import default_minibatches
 
 
 def first_users(data, n):
@@ -25,7 +25,7 @@ def test_scaled_log_joints_average_to_the_full_one(small, n_users, batch_size):
     data = first_users(small, n_users)
     model = pr.models.HPF(2).resolve(data)
     analysis = ModelAnalysis(model, data)
-    minibatches = Minibatches(analysis, data.matrix, batch_size)
+    minibatches = default_minibatches(analysis, batch_size)
     rng = np.random.default_rng(0)
     values = {name: rng.gamma(2, 1, site.shape) for name, site in analysis.sites.items()}
 
@@ -44,13 +44,12 @@ def test_scaled_log_joints_average_to_the_full_one(small, n_users, batch_size):
 
 
 def test_rows_outside_a_batch_stay_put_with_their_moments(small):
-    engine = ConjugateSVI(
-        partial(variants.lognormal, k=2), first_users(small, 7), default_start, batch_size=3
-    )
-    all_batches = jax.device_get(engine.minibatches.batches)
+    analysis = ModelAnalysis(partial(variants.lognormal, k=2), first_users(small, 7))
+    engine = ConjugateSVI(analysis, FitOptions(batch_size=3))
+    all_batches = jax.device_get(engine.steps.minibatches.batches)
 
     def keep_only_batch(number):
-        engine.minibatches.batches = jax.tree.map(lambda stacked: stacked[[number]], all_batches)
+        engine.steps.minibatches.batches = jax.tree.map(lambda stacked: stacked[[number]], all_batches)
 
     keep_only_batch(0)
     before = engine.init(np.random.default_rng(0))

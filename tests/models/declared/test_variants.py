@@ -119,7 +119,6 @@ def test_mistakes_are_named(small):
         (HPF(400), {"method": "nuts"}, "limited to 20,000"),
         (HPF(3, likelihood="bernoulli"), {"method": "cavi"}, "Fit a variant by 'svi'"),
         (HPF(3), {"method": "cavi", "batch_size": 5}, "takes no batch_size"),
-        (HPF(3), {"guide": AutoNormal, "batch_size": 5}, "need the default guide"),
         (HPF, {}, "Expected a model"),
     ]:
         with pytest.raises(pr.InputError, match=cause):

@@ -6,10 +6,13 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpyro.infer.util import log_density
+from scipy import stats
 from support import count_compilations, points
 
 import probrec as pr
+from probrec.inference.options import FitOptions
 from probrec.models import WMF
+from probrec.models.engines import choose_engine
 from probrec.models.gaussian.wmf_engine import OVERSHOOT, WMFAscent
 from probrec.serving.abilities import Change
 from probrec.serving.histories import Histories
@@ -17,7 +20,8 @@ from probrec.sparse.csr import with_data
 
 PRECISION = 0.5
 CONFIDENCE = 2.0
-MODEL = WMF(3, PRECISION, CONFIDENCE, solver_steps=6)
+NOISE_PRECISION = 3.0
+MODEL = WMF(3, PRECISION, CONFIDENCE, solver_steps=6, precision=NOISE_PRECISION)
 
 
 @pytest.fixture(scope="module")
@@ -37,10 +41,10 @@ def best_rows(counts, other):
 
 
 def dense_log_joint(counts, theta, beta):
-    errors = (counts > 0) - theta.astype(float) @ beta.T
+    scales = (NOISE_PRECISION * (1 + CONFIDENCE * counts)) ** -0.5
     factors = np.vstack([theta, beta]).astype(float)
-    log_prior = (np.log(PRECISION / (2 * np.pi)) - PRECISION * factors**2).sum() / 2
-    return log_prior - ((1 + CONFIDENCE * counts) * errors**2).sum() / 2
+    log_prior = stats.norm.logpdf(factors, 0, (NOISE_PRECISION * PRECISION) ** -0.5).sum()
+    return log_prior + stats.norm.logpdf(counts > 0, theta.astype(float) @ beta.T, scales).sum()
 
 
 def test_a_step_solves_each_rows_ridge_regression(small):
@@ -103,15 +107,13 @@ def test_other_values_and_settings_compile_nothing_new(small, fit):
     assert compiled == []
 
 
-def test_other_methods_and_subclasses_are_sent_to_numpyro(small):
+def test_a_subclass_and_dropout_go_to_svi(small):
     @dataclass(frozen=True)
     class Changed(WMF):
         pass
 
     assert pr.fit(MODEL, small, steps=1, method="cavi").training.method == "als"
-    with pytest.raises(
-        pr.InputError, match=r"wmf is fitted by 'als'\. For 'nuts', hand it to NumPyro itself"
-    ):
-        pr.fit(MODEL, small, method="nuts")
-    with pytest.raises(pr.InputError, match="A changed Gaussian model has no engine here"):
-        pr.fit(Changed(), small)
+    assert choose_engine(Changed(), FitOptions()).method == "svi"
+    assert choose_engine(MODEL, FitOptions(dropout=0.1)).method == "svi"
+    with pytest.raises(pr.InputError, match="It is fitted by 'svi' or 'nuts'"):
+        pr.fit(Changed(), small, method="als")
