@@ -46,7 +46,7 @@ def study(data, seed=0):
     fits = {"variant": pr.fit(social_pf, train), "hpf": pr.fit(pr.models.HPF(FACTORS), train)}
     found = fits["variant"].posterior["influence"].mean.mean(0)  # in the order of the friends' entries
     scores = {name: pr.evaluate(fit, test, metrics="ndcg")["ndcg@10"] for name, fit in fits.items()}
-    return scores | {"correlation with the planted influence": np.corrcoef(found, planted)[0, 1]}
+    return {"correlation with the planted influence": float(np.corrcoef(found, planted)[0, 1])} | scores
 
 
 if __name__ == "__main__":

@@ -141,7 +141,10 @@ NEW_ITEMS = Ability[AddsItems](
     "new items", AddsItems, "{model} reads no text, so it cannot score new items. pfep can."
 )
 INTERVALS = Ability[HasUncertainty](
-    "intervals", HasUncertainty, "This {model} has no posterior of its scores, so no uncertainty to give."
+    "intervals",
+    HasUncertainty,
+    "This {model} has no posterior of its scores, so no uncertainty to give. "
+    "A factor model has one if it is fitted with method='svi'.",
 )
 ABILITIES = (NEW_USERS, QUICK_UPDATES, EXPLANATIONS, NEW_ITEMS, INTERVALS)
 

@@ -198,7 +198,7 @@ def test_a_refit_is_the_first_fit_again(tmp_path):
 def test_a_refit_keeps_the_guide(tmp_path):
     rows, model = planted()[0].to_frame(), HPF(2, hierarchical=False)
     pr.fit(model, pr.read(rows[:900]), guide=AutoNormal, steps=2, chains=1).save(tmp_path / "model")
-    updated = pr.load(tmp_path / "model").update(rows[900:])
+    updated = pr.load(tmp_path / "model").update(rows[900:], refit=True)
     assert set(updated.training.updates.values()) == {"gradient"}
     assert len(updated.elbo[0]) == 2
 

@@ -1,8 +1,11 @@
 """Places and small helpers that several test folders share."""
 
+import runpy
 from contextlib import contextmanager
+from functools import cache
 from itertools import product
 from pathlib import Path
+from types import SimpleNamespace
 
 ROOT = Path(__file__).parents[2]
 FORMATS = ROOT / "tests" / "formats"
@@ -36,3 +39,9 @@ def count_compilations():
         yield names
     finally:
         jax.monitoring.unregister_event_duration_listener(note)
+
+
+@cache
+def example(name):
+    """The names that a file of `examples/` defines."""
+    return SimpleNamespace(**runpy.run_path(str(ROOT / "examples" / f"{name}.py")))

@@ -62,3 +62,21 @@ def neural(data, k=20):
     with numpyro.plate("user", data.n_users):
         theta = numpyro.sample("theta", dist.Gamma(0.3, 1.0).expand([k]).to_event(1))
         numpyro.sample("counts", pr.PoissonFactorization(theta, beta), obs=data.counts)
+
+
+def signed(likelihood, k=3, link=lambda x: x, scale=1.0):
+    """A model whose factors are `link` of Normal sites, under this likelihood of them."""
+
+    def model(data):
+        prior = dist.Normal(0.0, scale).expand([k]).to_event(1)
+        with numpyro.plate("things", data.n_items):
+            beta = numpyro.sample("b", prior)
+        with numpyro.plate("people", data.n_users):
+            theta = numpyro.sample("a", prior)
+            numpyro.sample("y", likelihood(link(theta), link(beta)), obs=data.counts)
+
+    return model
+
+
+def logistic(theta, beta):
+    return pr.Factorization(theta, beta, lambda score: dist.Bernoulli(logits=score - 2))

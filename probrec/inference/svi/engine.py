@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from functools import cached_property
 
 import jax
@@ -82,7 +83,10 @@ class ConjugateSVI(FactorEngine[State]):
 
     def init(self, rng: np.random.Generator) -> State:
         start = self._start(rng)
-        self.notes += [note for note in start.notes if note not in self.notes]
+        for note in start.notes:
+            if note not in self.notes:
+                self.notes.append(note)
+                warnings.warn(f"In this model, {note}.", stacklevel=1)
         # The masks are the same for every call, so the steps are compiled once.
         self._moving = dict.fromkeys(sorted(start.held), np.True_)
         if start.scaled:
@@ -120,7 +124,9 @@ class ConjugateSVI(FactorEngine[State]):
     def _weight_of_uses(self, state: State) -> float:
         """The sum of the used pairs' precisions, which sets the scale of the ELBO's gains."""
         posterior = self.posterior(state)
-        precision, confidence = (posterior[self.analysis.argument_site(x)].mean.item() for x in ("precision", "confidence"))
+        precision, confidence = (
+            posterior[self.analysis.argument_site(x)].mean.item() for x in ("precision", "confidence")
+        )
         return precision * (self.analysis.data.n_pairs + confidence * self.analysis.data.total)
 
     # The start

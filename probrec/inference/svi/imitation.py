@@ -14,7 +14,7 @@ from probrec.inference.svi.analysis import ModelAnalysis
 from probrec.inference.svi.guide import Site
 from probrec.inference.svi.joint_matrix import Argument
 
-_SITES_RATE = 0.3
+_SITES_RATE = 0.5
 _WEIGHTS_RATE = 0.02
 _TINY = 1e-20
 
@@ -87,13 +87,13 @@ class Imitation:
             errors = [(arguments[x] - target.values) * target.columns for x, target in targets.items()]
             return sum((jnp.square(error).sum() for error in errors), jnp.zeros(()))
 
-        adam = optax.scale_by_adam(b1=0.5, b2=0.9)
-        size = 1.0 if self._is_positive else max_size(targets)
+        adam = optax.scale_by_adam(b1=0.3, b2=0.5)  # a short memory, so that a long way is gone at full pace
+        size = 1.0 if self._is_positive else _largest_size(targets)
 
         def step(number: jax.Array, carry: tuple[tuple[Values, Params], optax.OptState]) -> object:
             (sites, weights), state = carry
             (site_steps, weight_steps), state = adam.update(jax.grad(loss)((sites, weights)), state)
-            decay = (1 + jnp.cos(jnp.pi * number / steps)) / 2
+            decay = jnp.minimum(2 * (1 - number / steps), 1) ** 2
             sites = optax.tree.add_scale(sites, -_SITES_RATE * size * decay, site_steps)
             weights = optax.tree.add_scale(weights, -_WEIGHTS_RATE * decay, weight_steps)
             return (sites, weights), state
@@ -103,7 +103,7 @@ class Imitation:
         return evaluate(unknowns)
 
 
-def max_size(targets: Mapping[Argument, Target]) -> jax.Array:
+def _largest_size(targets: Mapping[Argument, Target]) -> jax.Array:
     return jnp.stack([jnp.sqrt(jnp.square(target.values).mean()) for target in targets.values()]).max()
 
 

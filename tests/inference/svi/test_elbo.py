@@ -31,35 +31,41 @@ Q = {
     "theta": dist.Gamma(np.array([[2.0, 3.0], [4.0, 1.5]]), 2.0),
     "beta": dist.Gamma(np.array([[2.0, 1.0], [1.5, 3.0], [3.0, 2.0]]), 3.0),
 }
-BOTH = ("user_factors", "item_factors")
-ITEMS = ("item_factors",)
 
 
 class Case(NamedTuple):
     """A model, as three functions of the sites' values, and what the ELBO should find in it."""
 
     conjugate_sites: str
-    exact_arguments: tuple[str, ...] = BOTH
+    exact_sites: str = "theta beta"  # of those behind the likelihood
     theta_prior: Callable = lambda v: dist.Gamma(0.3, 1.0)
     user_factors: Callable = lambda v: v.theta
     item_factors: Callable = lambda v: v.beta
 
 
 CASES = {
-    "plain": Case("s beta theta"),
-    "latent rate": Case("s beta theta", theta_prior=lambda v: dist.Gamma(2.0, 3 * v.s[:, None])),
-    "inverse rate": Case("beta theta", theta_prior=lambda v: dist.Gamma(2.0, 1 / v.s[:, None])),
-    "shape and rate": Case("beta theta", theta_prior=lambda v: dist.Gamma(v.s[:, None], v.s[:, None])),
+    "plain": Case("s z beta theta"),
+    "latent rate": Case("s z beta theta", theta_prior=lambda v: dist.Gamma(2.0, 3 * v.s[:, None])),
+    "inverse rate": Case("z beta theta", theta_prior=lambda v: dist.Gamma(2.0, 1 / v.s[:, None])),
+    "shape and rate": Case("z beta theta", theta_prior=lambda v: dist.Gamma(v.s[:, None], v.s[:, None])),
     "lognormal": Case("s beta", theta_prior=lambda v: dist.LogNormal(v.z, 0.7)),
-    "halfnormal": Case("beta", theta_prior=lambda v: dist.HalfNormal(1 + v.s[:, None])),
-    "weibull": Case("s beta", theta_prior=lambda v: dist.Weibull(1.0, 0.7)),
-    "scaled": Case("s beta theta", user_factors=lambda v: v.theta * v.s[:, None] / 2),
-    "simplex": Case("s beta theta", user_factors=lambda v: v.p * v.s[:, None]),
-    "exp": Case("s beta theta", user_factors=lambda v: v.theta * jnp.exp(v.z - 1)),
-    "exp of double": Case("s beta", ITEMS, user_factors=lambda v: v.theta * jnp.exp(2 * v.z)),
-    "squared": Case("s beta", ITEMS, user_factors=lambda v: v.theta * v.theta),
-    "sum": Case("beta", ITEMS, user_factors=lambda v: v.theta + v.s[:, None]),
-    "shared": Case("", (), user_factors=lambda v: v.theta * v.s, item_factors=lambda v: v.beta * v.s),
+    "halfnormal": Case("z beta", theta_prior=lambda v: dist.HalfNormal(1 + v.s[:, None])),
+    "weibull": Case("s z beta", theta_prior=lambda v: dist.Weibull(1.0, 0.7)),
+    "scaled": Case("s z beta theta", "s theta beta", user_factors=lambda v: v.theta * v.s[:, None] / 2),
+    "simplex": Case("s z beta theta", "p s beta", user_factors=lambda v: v.p * v.s[:, None]),
+    "exp": Case("s beta theta", "theta z beta", user_factors=lambda v: v.theta * jnp.exp(v.z - 1)),
+    "exp of double": Case("s beta theta", user_factors=lambda v: v.theta * jnp.exp(2 * v.z)),
+    "squared": Case("s z beta", "beta", user_factors=lambda v: v.theta * v.theta),
+    "sum": Case("s z beta theta", "theta s beta", user_factors=lambda v: v.theta + v.s[:, None]),
+    "one less": Case("s z beta theta", user_factors=lambda v: v.theta * (1 - v.p)),
+    "matrix product": Case("s z beta theta", "theta p beta", user_factors=lambda v: v.theta @ v.p),
+    "concatenated": Case(
+        "s z beta theta",
+        "theta s beta",
+        user_factors=lambda v: jnp.concatenate([v.theta, v.s[:, None]], axis=1),
+        item_factors=lambda v: jnp.concatenate([v.beta, jnp.ones((3, 1))], axis=1),
+    ),
+    "shared": Case("z beta theta", user_factors=lambda v: v.theta * v.s, item_factors=lambda v: v.beta * v.s),
 }
 
 
@@ -97,23 +103,25 @@ def log_q(draws):
     return np.asarray(jax.jit(jax.vmap(lambda values: log_density(guide, (), {}, values)[0]))(draws))
 
 
-def monte_carlo_log_joint(case, draws):
-    """By draw. In the Poisson's log, an exact argument is its geometric mean over the draws."""
+def monte_carlo_log_joints(case, draws):
+    """By draw: the log joint, and its bound, in whose log the exact sites are at their geometric means."""
     priors_alone = handlers.block(partial(model, case), hide=["counts"])
+    geometric = {site: np.exp(np.log(x).mean(0)) for site, x in draws.items() if site != "z"}
+    geometric["z"] = draws["z"].mean(0)
+
+    def rates(values):
+        v = SimpleNamespace(**values)
+        return case.user_factors(v) @ case.item_factors(v).T
 
     def evaluate(values):
-        v = SimpleNamespace(**values)
-        return log_density(priors_alone, (), {}, values)[0], case.user_factors(v), case.item_factors(v)
+        in_bound = values | {site: geometric[site] for site in case.exact_sites.split()}
+        return log_density(priors_alone, (), {}, values)[0], rates(values), rates(in_bound)
 
-    def in_bound(argument, factors):
-        if argument not in case.exact_arguments:
-            return factors
-        return np.exp(np.log(factors).mean(0, keepdims=True, dtype=float))
-
-    log_prior, theta, beta = jax.device_get(jax.jit(jax.vmap(evaluate))(draws))
-    bound_rates = in_bound("user_factors", theta) @ in_bound("item_factors", beta).mT
-    log_likelihood = COUNTS * np.log(bound_rates) - theta @ beta.mT - gammaln(COUNTS + 1)
-    return log_prior + log_likelihood.sum((1, 2))
+    log_prior, true_rates, bound_rates = jax.device_get(jax.jit(jax.vmap(evaluate))(draws))
+    return [
+        log_prior + (COUNTS * np.log(in_log) - true_rates - gammaln(COUNTS + 1)).sum((1, 2))
+        for in_log in (true_rates, bound_rates)
+    ]
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -122,14 +130,15 @@ def test_closed_forms_agree_with_monte_carlo(name, draws, log_q):
 
     def elbo(values):
         objective = Objective(jax.random.key(0), {}, partial(model, case), handlers.substitute(guide, values))
-        assert objective.terms["counts"].exact_arguments == set(case.exact_arguments)
+        assert set(objective.terms["counts"].exact_sites) == set(case.exact_sites.split())
         assert objective.conjugate_sites() == case.conjugate_sites.split()
         return objective.elbo()
 
     ours = np.asarray(jax.jit(jax.vmap(elbo))(draws), float)
-    reference = monte_carlo_log_joint(case, draws) - log_q
-    standard_error = np.hypot(stats.sem(ours), stats.sem(reference))
-    assert ours.mean() == pytest.approx(reference.mean(), abs=4 * standard_error)
+    exact, bound = (log_joint - log_q for log_joint in monte_carlo_log_joints(case, draws))
+    standard_error = np.hypot(stats.sem(ours), stats.sem(bound))
+    assert ours.mean() == pytest.approx(bound.mean(), abs=4 * standard_error)
+    assert ours.mean() < exact.mean()
 
 
 def one_site(distribution):
