@@ -10,6 +10,7 @@ NAMES = (
     "scale",
     "ranking",
     "variants",
+    "gallery",
     "stock",
     "coverage",
     "calibration",

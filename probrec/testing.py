@@ -7,6 +7,7 @@ class TestMine(probrec.testing.Contract):
 import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import ClassVar
@@ -77,7 +78,8 @@ class Contract:
 
     @classmethod
     def parts(cls) -> Split:
-        return planted(as_model(cls.model).suited_to(planted()[0]).predicts_ratings)
+        varied_counts = replace(planted(ratings=True)[0], feedback="counts")
+        return planted(as_model(cls.model).suited_to(varied_counts).predicts_ratings)
 
     @classmethod
     def fit_anew(cls) -> Fit:

@@ -199,7 +199,7 @@ class PosteriorSubset:
     def _group(self, variables: Mapping[str, Variable], chains: int) -> xr.Dataset:
         arrays = {}
         for name, (dims, values) in variables.items():
-            by_chain = np.asarray(values).reshape(chains, -1, *values.shape[1:])
+            by_chain = np.asarray(values).reshape(chains, len(values) // chains, *values.shape[1:])
             arrays[name] = (("chain", "draw", *dims), by_chain)
         dataset = xr.Dataset(arrays, self._coords(), attrs={"inference_library": "probrec"})
         return dataset.assign_coords(chain=np.arange(chains), draw=np.arange(dataset.sizes["draw"]))

@@ -68,8 +68,14 @@ class Simulator:
         """One run, in which a latent site is drawn from its prior unless `fixed_value` gives it a value."""
 
         def value(message: Message) -> object:
-            if message["type"] == "param" and message["args"][0] is not None:
-                return weights_from(self.result.posterior, message["name"], template=message["args"][0])
+            if message["type"] == "param":
+                # A first value that is given as a function leaves no argument, and a module may give none.
+                template = message["args"][0] if message["args"] else message["fn"]()
+                return (
+                    None
+                    if template is None
+                    else weights_from(self.result.posterior, message["name"], template)
+                )
             if isinstance(message.get("fn"), FactorLikelihood):
                 return 0  # so that the whole matrix is not drawn
             return fixed_value(message) if is_latent(message) else None

@@ -60,6 +60,8 @@ def _draw(simulator: Simulator, data: ModelData, rows: Rows, keys: jax.Array, ha
         model_key, counts_key = jax.random.split(key)
         trace = simulator.trace(model_key, data, fitted_value)
         likelihood = trace.pop(structure.observed)["fn"]
+        if likelihood.shape() != (data.n_users, data.n_items):
+            raise ValueError("the model has weights of the whole data's size")
         sites = {
             site: message["value"]
             for site, message in trace.items()

@@ -8,12 +8,14 @@ import scipy.sparse as sp
 from probrec.data.interactions import Interactions
 from probrec.inference.hpf_ascent import default_start
 from probrec.serving.posterior import Gamma, Marginal, Normal, marginal
+from probrec.serving.scorers import FactorScorer
 from probrec.sparse.csr import as_ones, entry_rows, with_data
 
 _POWER_STEPS = 1
 _BIAS_SHRINKAGE = 10.0  # in ratings
 _NOISE = 0.01  # as a share of a factor's typical size. It parts the factors past the matrix's rank
-_FIRST_SCALE = 0.1  # likewise
+_FIRST_SCALE = 0.7  # likewise. A narrower start would draw a learned scale of the prior down with it
+_LEVEL_CONCENTRATION = 100.0
 
 
 class FirstFactors(NamedTuple):
@@ -36,7 +38,7 @@ def level_factors(first: FirstFactors, mean_score: float) -> FirstFactors:
     """For ratings, of which the number says nothing: every row adds up alike, to give this mean score."""
     left, right = (q.mean / q.mean.sum(-1, keepdims=True) for q in (first.left, first.right))
     size = np.sqrt(mean_score / np.vdot(left.mean(1), right.mean(1)))
-    concentration = np.float32(_FIRST_SCALE**-2)
+    concentration = np.float32(_LEVEL_CONCENTRATION)
     left, right = (Gamma(np.full_like(x, concentration), concentration / (size * x)) for x in (left, right))
     return FirstFactors(left, right, first.seed)
 
@@ -62,6 +64,19 @@ def signed_factors(matrix: sp.csr_array, n_factors: int, rng: np.random.Generato
     left = as_marginal(basis @ (rotation * roots).astype(np.float32))
     right = as_marginal(projected @ (rotation / roots).astype(np.float32))
     return FirstFactors(left, right, int(rng.integers(2**32)))
+
+
+def sized_for(first: FirstFactors, ratings: sp.csr_array) -> FirstFactors:
+    """An SVD takes the unrated pairs for zeros. So it is scaled up to fit the rated ones, by least squares.
+
+    From factors that are too small, a learned scale of their prior would shrink them to nothing.
+    """
+    scores = FactorScorer(first.left.mean[0], first.right.mean[0]).pair_scores(
+        entry_rows(ratings), ratings.indices
+    )
+    size = np.float32(max(np.vdot(scores, ratings.data) / (np.vdot(scores, scores) + 1e-30), 1) ** 0.5)
+    left, right = (Normal(size * q.mean, size * np.sqrt(q.variance)) for q in (first.left, first.right))
+    return FirstFactors(left, right, first.seed)
 
 
 def without_biases(ratings: sp.csr_array) -> sp.csr_array:

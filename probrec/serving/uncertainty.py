@@ -39,13 +39,16 @@ class Rates:
         size = max(1, _ENTRIES_PER_CHUNK // (chains * factors))
         for start in range(0, len(users), size):
             chunk = slice(start, start + size)
-            theta = self.theta.rows(users[chunk])
-            beta = self.beta.rows(items[chunk])
-            chain_means = np.vecdot(theta.mean, beta.mean)
-            chain_variances = np.vecdot(*_variance_factors(theta, beta))
+            chain_means, chain_variances = self.moments_by_chain(users[chunk], items[chunk])
             mean[chunk] = chain_means.mean(0)
             variance[chunk] = chain_variances.mean(0) + chain_means.var(0)
         return mean, variance
+
+    def moments_by_chain(self, users: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each is chains × pairs."""
+        theta = self.theta.rows(users)
+        beta = self.beta.rows(items)
+        return np.vecdot(theta.mean, beta.mean), np.vecdot(*_variance_factors(theta, beta))
 
     def spread(self, users: np.ndarray, items: np.ndarray, interval: float) -> Spread:
         """The standard deviation, and the central interval of the Gamma with the same two moments."""
@@ -57,7 +60,9 @@ class Rates:
 
     def draw(self, rng: np.random.Generator) -> FactorScorer:
         """One draw of all the factors."""
-        chain = rng.integers(self.theta.shape[0], size=1)
+        return self.draw_factors(rng, rng.integers(self.theta.shape[0], size=1))
+
+    def draw_factors(self, rng: np.random.Generator, chain: np.ndarray) -> FactorScorer:
         return FactorScorer(self.theta.draw(rng, chain)[0], self.beta.draw(rng, chain)[0])
 
     def extra_draws(
@@ -131,12 +136,13 @@ class NormalQuantileScorer(Scorer):
         return self.within_chains.shape
 
     def scores(self, users: np.ndarray) -> np.ndarray:
-        mean, variance = self.moments(users)
-        return self._quantile(mean, variance**0.5)
+        chain_means, within_chains = self.moments_by_chain(users)
+        variance = within_chains + chain_means.var(0)
+        return self._quantile(chain_means.mean(0), variance**0.5)
 
-    def moments(self, users: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        chain_means = self.user_means[:, users] @ self.item_means.mT
-        return chain_means.mean(0), self.within_chains.scores(users) + chain_means.var(0)
+    def moments_by_chain(self, users: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The means, as chains × users × items, and the mean of the chains' variances."""
+        return self.user_means[:, users] @ self.item_means.mT, self.within_chains.scores(users)
 
     def _quantile(self, mean: np.ndarray, std: np.ndarray) -> np.ndarray:
         return mean + self.normal_quantile * std

@@ -63,7 +63,9 @@ def test_words_and_features_have_a_row_for_each_item(data):
 
 
 def test_a_later_item_gets_the_typical_row_with_a_warning(data):
-    larger = data.with_arrays(items={"price": [1.0, 2.0, 6.0], "code": [7, 4, 4]}).with_items({"tea": "tea", "oat": "oats"})
+    larger = data.with_arrays(items={"price": [1.0, 2.0, 6.0], "code": [7, 4, 4]}).with_items(
+        {"tea": "tea", "oat": "oats"}
+    )
     with pytest.warns(pr.UnusedWarning, match="1 items have no"):
         assert [larger.item_arrays[name][-1] for name in ("price", "code")] == [3, 4]
 

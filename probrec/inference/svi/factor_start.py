@@ -92,10 +92,11 @@ class FactorStart:
         counts = self._joint.counts()
         is_gaussian = issubclass(analysis.main.kind, GaussianFactorization)
         if is_of_ratings:
-            matrix = first_factors.without_biases(counts)
-        else:
-            matrix = with_data(counts, np.full(counts.nnz, 1.0 if is_gaussian else _LOGIT_SLOPE, np.float32))
-        return first_factors.signed_factors(self._joint.around(matrix), n_factors, rng)
+            residuals = first_factors.without_biases(counts)
+            first = first_factors.signed_factors(self._joint.around(residuals), n_factors, rng)
+            return first_factors.sized_for(first, residuals)
+        uses = with_data(counts, np.full(counts.nnz, 1.0 if is_gaussian else _LOGIT_SLOPE, np.float32))
+        return first_factors.signed_factors(self._joint.around(uses), n_factors, rng)
 
     def _factors_for(self, argument: Argument, first: FirstFactors) -> Marginal:
         """1 × the argument's rows × its free columns. If those are more than the factors, the factors repeat."""

@@ -20,7 +20,7 @@ from probrec.inference.svi.engine import ConjugateSVI
 from probrec.inference.svi.own_guide import is_function, posterior_of
 from probrec.models.base import LOOP_OPTIONS, EngineSpec, Model, Trained
 from probrec.models.declared.later_rows import FoldIn, updated_posterior
-from probrec.models.declared.scoring import scored
+from probrec.models.declared.scoring import collapse_notes, scored
 from probrec.models.engines import iterate, usable_engines
 from probrec.models.factors import Data, check_room
 from probrec.serving.abilities import Guide
@@ -217,7 +217,7 @@ def _run_svi(model: DeclaredModel, data: Interactions, options: FitOptions) -> T
     is_conjugate = options.guide is None and "cavi" in usable_engines(model)
     result_of = partial(model.scored, structure=engine.structure, data=data, is_conjugate=is_conjugate)
     trained = iterate(model, engine, data, options, result_of)
-    return replace(trained, notes=engine.notes)
+    return replace(trained, notes=[*engine.notes, *collapse_notes(trained.result)])
 
 
 def _steps_before_overfitting(model: DeclaredModel, data: Interactions, options: FitOptions) -> int:

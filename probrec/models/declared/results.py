@@ -55,24 +55,18 @@ class RatesWithExtra(Rates):
     def extra(self, weights: np.ndarray) -> ProductScorer:
         return ProductScorer(with_data(self.links, self.links.data * weights), self.sources)
 
-    @property
-    def extra_mean(self) -> ProductScorer:
-        return self.extra(self.weights.mean.mean(0))
-
-    @property
-    def extra_variance(self) -> ProductScorer:
-        variances = self.weights.variance.mean(0) + self.weights.mean.var(0)
+    def extra_variance(self, variances: np.ndarray) -> ProductScorer:
         return ProductScorer(with_data(self.links, self.links.data**2 * variances), self.sources.power(2))
 
-    def moments(self, users: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        mean, variance = super().moments(users, items)
-        return mean + self.extra_mean.predict(users, items), variance + self.extra_variance.predict(
-            users, items
-        )
+    def moments_by_chain(self, users: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        means, variances = super().moments_by_chain(users, items)
+        means += [self.extra(weights).predict(users, items) for weights in self.weights.mean]
+        variances += self.extra_variance(self.weights.variance.mean(0)).predict(users, items)
+        return means, variances
 
     def draw(self, rng: np.random.Generator) -> SumScorer:  # type: ignore[override]
-        weights = self.weights.draw(rng, rng.integers(self.weights.shape[0], size=1))[0]
-        return SumScorer(super().draw(rng), self.extra(weights))
+        chain = rng.integers(self.weights.shape[0], size=1)
+        return SumScorer(self.draw_factors(rng, chain), self.extra(self.weights.draw(rng, chain)[0]))
 
     def extra_draws(
         self, rng: np.random.Generator, chains: np.ndarray, users: np.ndarray, items: np.ndarray
@@ -84,9 +78,9 @@ class RatesWithExtra(Rates):
 
     def quantile(self, level: float) -> Scorer:
         of_factors = super().quantile(level)
-        return QuantileWithExtra(
-            **vars(of_factors), extra_mean=self.extra_mean, extra_variance=self.extra_variance
-        )
+        means = [self.extra(weights) for weights in self.weights.mean]
+        variance = self.extra_variance(self.weights.variance.mean(0))
+        return QuantileWithExtra(**vars(of_factors), extra_means=means, extra_variance=variance)
 
     def _of_users(self, users: np.ndarray) -> Self:
         numbers = with_data(self.links, np.arange(1, self.links.nnz + 1))[users].data - 1
@@ -97,12 +91,13 @@ class RatesWithExtra(Rates):
 class QuantileWithExtra(GammaQuantileScorer):
     runs_on_device = False
 
-    extra_mean: ProductScorer
+    extra_means: list[ProductScorer]  # by chain
     extra_variance: ProductScorer
 
-    def moments(self, users: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        mean, variance = super().moments(users)
-        return mean + self.extra_mean.scores(users), variance + self.extra_variance.scores(users)
+    def moments_by_chain(self, users: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        means, variance = super().moments_by_chain(users)
+        extra_means = np.array([scorer.scores(users) for scorer in self.extra_means])
+        return means + extra_means, variance + self.extra_variance.scores(users)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -120,7 +115,12 @@ class FactorsWithExtra(FactorPosterior):
         factors = mean_scorer(plain.posterior, plain.structure)
         weights = plain.posterior[f"{plain.structure.observed}.extra_weights"]
         rates = RatesWithExtra(plain.rates.theta, plain.rates.beta, weights, links, sources)
-        return cls(SumScorer(factors, rates.extra_mean), plain.structure, links, posterior=plain.posterior)
+        return cls(
+            SumScorer(factors, rates.extra(weights.mean.mean(0))),
+            plain.structure,
+            links,
+            posterior=plain.posterior,
+        )
 
     @property
     def rates(self) -> RatesWithExtra:

@@ -1,5 +1,6 @@
 """From the posterior of any declaration to the kind of result that its likelihood calls for."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -12,11 +13,12 @@ from probrec.distributions.counts import COUNT_LIKELIHOODS
 from probrec.errors import InputError
 from probrec.models.declared.results import AnyFactors, FactorsWithExtra
 from probrec.serving.links import MEAN_CURVE, SCORE_GRID, CurveScorer, RatingCurveScorer, SoftmaxScorer
-from probrec.serving.posterior import Posterior, Structure
-from probrec.serving.results import FactorPosterior, mean_scorer
+from probrec.serving.posterior import Normal, Posterior, Structure
+from probrec.serving.results import FactorPosterior, Result, mean_scorer
 from probrec.serving.scorers import FactorScorer, RatingScorer
 
 _PAIRS_FOR_RANGE = 10_000
+_MIN_SPREAD = 0.15  # of the rows' means, as a share of one row's own uncertainty
 _MAX_FALL = 0.02  # as a share of the mean's range, which allows for a mean that was found by sampling
 
 
@@ -60,6 +62,21 @@ def scored(
     if type(scorer) is CurveScorer and not result.is_signed:
         return replace(of_counts(posterior, structure), scorer=scorer)
     return result
+
+
+def collapse_notes(result: Result) -> list[str]:
+    """Mean-field inference can shrink every factor to nothing, above all under a learned scale."""
+    for site in result.sides:
+        q = result.posterior[site]
+        if isinstance(q, Normal) and len(q.shape) == 3 and q.shape[2] > 1:
+            spread_of_rows = q.mean.std(1).max()
+            if q.shape[1] > 1 and spread_of_rows < _MIN_SPREAD * q.scale.mean():
+                note = (
+                    f"the rows of {site} have all become alike: try fewer factors, or a prior of fixed scale"
+                )
+                warnings.warn(f"In this fit, {note}.", stacklevel=1)
+                return [note]
+    return []
 
 
 def _check_rises(means: np.ndarray, scorer: FactorScorer) -> None:

@@ -85,7 +85,7 @@ class Outline(NamedTuple):
 def _outline(function: Declaration, data: Interactions) -> Outline | None:
     """Of the likelihood of the users' rows. The model is only traced, on counts that are left empty."""
     blank = SparseCounts.from_scipy(sp.csr_array((data.n_users, data.n_items), dtype=np.float32))
-    model_data = data.for_model(blank)
+    model_data = replace(data.for_model(blank), value_summary=data.value_summary)
 
     def find() -> Outline | None:
         model = handlers.substitute(handlers.seed(function, 0), substitute_fn=placeholder)

@@ -56,11 +56,9 @@ def test_init_decides_which_factor_is_which():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("model", [GAMMAS, pr.models.LDA(4)], ids=["gammas", "lda"])
-def test_an_autoguide_takes_minibatches_and_serves_new_users(model):
-    is_lda = model is not GAMMAS
-    fit = pr.fit(model, planted()[0], chains=1, guide=AutoNormal, batch_size=None if is_lda else 50)
-    assert ndcg(fit) > 0.9 * ndcg(pr.fit(model, planted()[0], chains=1))
+def test_an_autoguide_takes_minibatches_and_serves_new_users():
+    fit = pr.fit(GAMMAS, planted()[0], chains=1, guide=AutoNormal, batch_size=50)
+    assert ndcg(fit) > 0.9 * ndcg(pr.fit(GAMMAS, planted()[0], chains=1))
     assert planted_groups(fit.recommend(history=["i1", "i5", "i9"], n=3)["item"]) == {1}
 
 

@@ -179,7 +179,7 @@ def test_an_update_places_a_new_item_by_its_words():
     fit = pr.fit(example("ctpf").ctpf, planted()[0], chains=2)
     assert set(fit.training.updates.values()) == {"coordinate"}
     assert "topics" not in fit.structure.sides
-    items = pd.DataFrame({"item": ["novel"], "text": ["green tea unheard"]})
+    items = pd.DataFrame({"item": ["novel"], "text": ["green tea unheard"], "kind": ["green tea"]})
     updated = fit.update(pd.DataFrame({"user": ["u0"], "item": "i0", "value": 1}), items=items, refit=False)
     scores = updated.predict([(f"u{user}", "novel") for user in range(116)])["prediction"]
     assert scores.groupby(np.arange(116) % 4).mean().idxmax() == 1

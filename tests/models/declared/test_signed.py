@@ -120,6 +120,13 @@ def test_a_mean_that_falls_with_the_score_is_refused(small):
         pr.fit(model, small, steps=2)
 
 
+@pytest.mark.slow
+def test_factors_that_shrink_to_nothing_are_noted(rated):
+    model = variants.signed(partial(pr.GaussianFactorization, precision=0.01), scale=0.1)
+    with pytest.warns(UserWarning, match="have all become alike"):
+        assert "fewer factors" in repr(pr.fit(model, rated))
+
+
 def nuts_cases():
     rng = np.random.default_rng(0)
     scores = rng.normal(size=(14, 1)) @ rng.normal(size=(1, 40)) + 2 * rng.normal(size=40)
