@@ -33,7 +33,7 @@ def by_method(model, name, method):
 
 
 def social_step(n_users):
-    """Seconds a step, with 50 items and 10 friends a user, as the difference of a long fit and a short one."""
+    """Seconds a pair a step, with 50 items and 10 friends a user: a long fit less a short one."""
     data = pr.Interactions.from_sparse(simulated_log(n_users, n_users // 10, 50 * n_users))
     users = np.repeat(np.arange(n_users), 10)
     others = (users + np.random.default_rng(0).integers(1, n_users, len(users))) % n_users
@@ -52,10 +52,8 @@ def main():
         (pr.models.BPR(), "adam", "ml-100k"),
     ):
         own, by_svi = (in_new_process(by_method, model, name, method) for method in (own_method, "svi"))
-        print(
-            f"{model.name} on {name}: nDCG@10 {own[1]:.4f}, by SVI {by_svi[1]:.4f} in {by_svi[0] / own[0]:.1f}×"
-        )
+        ratio = by_svi[0] / own[0]
+        print(f"{model.name} on {name}: nDCG@10 {own[1]:.4f}, by SVI {by_svi[1]:.4f} in {ratio:.1f}×")
     for n_users in (5_000, 20_000):
-        print(
-            f"social_pf, {50 * n_users:,} pairs: {1e9 * in_new_process(social_step, n_users):.0f} ns a pair a step"
-        )
+        seconds = in_new_process(social_step, n_users)
+        print(f"social_pf, {50 * n_users:,} pairs: {1e9 * seconds:.0f} ns a pair a step")

@@ -1,6 +1,7 @@
 """Collaborative topic Poisson factorization (Gopalan, Charlin and Blei 2014). Can words place an unread item?
 
-words[i, w] ~ Poisson(length[i] × theta[i] · topics[w]), and counts[u, i] ~ Poisson(eta[u] · (theta[i] + offsets[i]))
+words[i, w] ~ Poisson(length[i] × theta[i] · topics[w])
+counts[u, i] ~ Poisson(eta[u] · (theta[i] + offsets[i]))
 
 The paper has no `length`, so its theta grows with an item's text, and long texts head every cold list.
 """

@@ -1,4 +1,4 @@
-"""Mult-VAE (Liang, Krishnan, Hoffman and Jebara 2018). Does a network rank better than a product of factors?"""
+"""Mult-VAE (Liang, Krishnan, Hoffman and Jebara 2018). Does a network beat a product of factors?"""
 
 import jax.numpy as jnp
 import numpyro

@@ -1,4 +1,4 @@
-"""WMF whose item factors are centred on their words, as PFEP's are. Do titles add to the best factor model?"""
+"""WMF whose item factors are centred on their words, as PFEP's are. Do titles add to a tuned WMF?"""
 
 import jax.numpy as jnp
 import numpyro

@@ -68,7 +68,7 @@ class Fit:
 
     @classmethod
     def from_svi(cls, model: ModelLike, guide: ModelFunction, params: Params, data: Interactions) -> Fit:
-        """A fit from a `numpyro.infer.SVI` loop of your own: its model, guide, result's `params`, and data."""
+        """A fit from a `numpyro.infer.SVI` loop of your own. `params` are those of its result."""
         from probrec.models.registry import subclass_name  # the models import JAX
         from probrec.models.training import from_svi
 

@@ -33,7 +33,7 @@ History: TypeAlias = Ids | Interactions
 
 
 class Newcomers:
-    """Folds users into one fit: by its result's own update or, if that has none, by its model's local steps."""
+    """Folds users into one fit: by its result's own update, or else by its model's local steps."""
 
     def __init__(self, fitted: Fitted, code: Code) -> None:
         self.fitted = fitted

@@ -3,12 +3,12 @@
 import math
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
 from probrec.api.code import Code
 from probrec.api.later_rows import LaterRows, context_columns, read_later
+from probrec.api.local_updates import after_local_steps, with_changed_arrays
 from probrec.api.migrations import was_added_in_1
 from probrec.api.new_items import add_items
 from probrec.data.arrays import merged_arrays
@@ -24,7 +24,6 @@ from probrec.errors import InputError
 from probrec.memory import refusing_out_of_memory
 from probrec.serving.abilities import QUICK_UPDATES, Change
 from probrec.serving.fitted import Fitted, popularity_of
-from probrec.serving.results import Result
 from probrec.serving.training import Settings, Training
 from probrec.sparse.csr import as_ones
 
@@ -138,7 +137,7 @@ def _has_other_side_data(fitted: Fitted, data: Interactions, labels: LabelTables
     new_titles = None if data.titles is None else data.titles.tolist()
     if data.n_items != len(fitted.items) or old_titles != new_titles:
         return True
-    if _changed_owners(fitted, data, "user").any() or _changed_owners(fitted, data, "item").any():
+    if with_changed_arrays(fitted, data, "user").any() or with_changed_arrays(fitted, data, "item").any():
         return True
     if data.like_threshold != fitted.training.like_threshold or labels.keys() != fitted.side_tables.keys():
         return True
@@ -193,38 +192,11 @@ def _quickly_updated(
     if has_own_update:
         return replace(updated, result=QUICK_UPDATES.of(fitted.result, training.model).update(change))
     try:
-        return replace(updated, result=_after_local_steps(fitted, updated, code, data, change))
+        return replace(updated, result=after_local_steps(fitted, updated, code, data, change))
     except InputError:  # such as a network with a weight for each item, which a refit can make anew
         if is_forced:
             raise
         return None
-
-
-def _after_local_steps(
-    old: Fitted, updated: Fitted, code: Code, data: Interactions, change: Change
-) -> Result:
-    """Users with other rows or other side data take steps. Of the items, only those that had no rows do."""
-    found = code.local_steps(old, "An update needs")
-    if found is None:
-        raise QUICK_UPDATES.refused(old.training.model)
-    model, guide = found
-    is_changed_user = (np.diff(change.changed.indptr) > 0) | _changed_owners(old, data, "user")
-    is_changed_user[len(old.users) :] = True
-    has_rows = [np.bincount(x.indices, minlength=data.n_items) > 0 for x in (change.old, change.merged)]
-    is_new_item = (has_rows[1] & ~has_rows[0]) | _changed_owners(old, data, "item")
-    is_new_item[len(old.items) :] = True
-    rows = updated.described(updated.as_seen(data, updated.training.bulk))
-    return model.local_update(old.result, rows, is_changed_user, is_new_item, guide)
-
-
-def _changed_owners(fitted: Fitted, data: Interactions, side: str) -> np.ndarray:
-    """By user or by item: whether its row of some array is new or different."""
-    owners = data.users if side == "user" else data.items
-    is_changed = np.zeros(len(owners), bool)
-    for key, array in data.arrays.items():
-        if key.kind == side and array is not fitted.arrays[key]:
-            is_changed |= owners.ids.astype(str).isin(array.changed_since(fitted.arrays[key]).astype(str))
-    return is_changed
 
 
 def _cap(data: Interactions, training: Training, may_keep_counts: bool) -> float:

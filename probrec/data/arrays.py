@@ -110,8 +110,8 @@ def side_array(name: str, given: ArrayLike, owners: Vocabulary, others: Vocabula
     values = _numbers(name, given)
     if values.shape[:1] != (len(owners),):
         raise InputError(
-            f"The array {name!r} has the shape {values.shape}, for {len(owners):,} {owners.role}s. Give a row "
-            f"for each of data.{owners.role}s.ids, or a Series or a frame that is indexed by id."
+            f"The array {name!r} has the shape {values.shape}, for {len(owners):,} {owners.role}s. "
+            f"Give a row for each of data.{owners.role}s.ids, or a Series or a frame that is indexed by id."
         )
     if isinstance(values, np.ndarray):
         return SideArray(owners, values)

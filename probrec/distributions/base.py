@@ -1,4 +1,4 @@
-"""The likelihood of a whole sparse matrix whose scores are a product of factors, as a NumPyro distribution."""
+"""The likelihood of a sparse matrix whose scores are a product of factors, as a NumPyro distribution."""
 
 import math
 from collections.abc import Sequence

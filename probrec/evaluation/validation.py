@@ -14,6 +14,11 @@ def split_rows(data: Interactions, seed: int = 0) -> Split:
     return split(data, _SHARE, by="random", seed=seed + _SEED_OFFSET)
 
 
+def split_pairs(data: Interactions, seed: int) -> Split:
+    """Of whole pairs, whose rows keep their times."""
+    return split(data, _SHARE, by="pair", seed=seed + _SEED_OFFSET)
+
+
 def validation_parts(data: Interactions, seed: int) -> Split:
     """Of whole pairs, so that no pair is in both."""
     pairs = Interactions.from_sparse(

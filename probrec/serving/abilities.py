@@ -83,7 +83,7 @@ class AddsItems(Protocol):
 
 @runtime_checkable
 class TakesLocalSteps(Protocol):
-    """A model that serves new users and quick updates by running its declaration, for a result that cannot."""
+    """A model that serves new users and quick updates by its declaration, for a result that cannot."""
 
     def local_fold_in(
         self, result: Result, trained: Interactions, guide: Guide

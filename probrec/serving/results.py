@@ -130,7 +130,7 @@ class FactorPosterior(Result):
 
     @property
     def rates_add_up(self) -> bool:
-        """Whether the factors' products are rates of events, whose sums over users or items mean something."""
+        """Whether the factors' products are rates of events, which can be summed over users or items."""
         return not (self.is_signed or self.structure.is_observed_only or self.structure.extra_rate)
 
     @property

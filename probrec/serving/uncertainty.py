@@ -68,7 +68,7 @@ class Rates:
     def extra_draws(
         self, rng: np.random.Generator, chains: np.ndarray, users: np.ndarray, items: np.ndarray
     ) -> np.ndarray:
-        """What a draw from each chain adds to the factors' product. It broadcasts to draws × users × items."""
+        """What a draw from each chain adds to the factors' product. It is 0, or draws × users × items."""
         return np.zeros(())
 
     def quantile(self, level: float) -> Scorer:

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 
 class Lookup(NamedTuple):
-    """A CSR matrix with sorted rows. `keys` and `values` have a spare place at the end, so are never empty."""
+    """A CSR matrix with sorted rows. `keys` and `values` end in a spare place, so are never empty."""
 
     indptr: jax.Array
     keys: jax.Array  # the columns

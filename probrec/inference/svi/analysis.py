@@ -100,7 +100,7 @@ class ModelAnalysis:
 
     @cached_property
     def is_signed(self) -> tuple[bool, ...]:
-        """For each of `ARGUMENTS`, whether it may be negative. It also checks that the values are possible."""
+        """For each of `ARGUMENTS`, whether it may be negative. The probe checks the values too."""
         if issubclass(self.main.kind, CountLikelihood):
             return False, False
         own_sites = [self.sites[name] for name in self.main.own_sites if name is not None]
@@ -193,8 +193,8 @@ class ModelAnalysis:
         shape = self.data.n_users, self.data.n_items
         if len(candidates) != 1 or candidates[0][0]["value"].shape != shape:
             raise InputError(
-                "A model needs one PoissonFactorization or other factorization of data.counts, or of the last "
-                "of data.periods(n), to give its scores."
+                "A model needs one PoissonFactorization or other factorization of data.counts, or of "
+                "the last of data.periods(n), to give its scores."
             )
         return candidates[0]
 

@@ -28,8 +28,8 @@ def needing_all_users(when: str) -> Iterator[None]:
         if isinstance(error, InputError) and "with_arrays" in str(error):
             raise
         raise InputError(
-            f"The model fails {when} ({error}). Size the user plate by data.n_users, and give your own arrays "
-            "of users to data.with_arrays or, for minibatches, index them by data.user_rows."
+            f"The model fails {when} ({error}). Size the user plate by data.n_users, and give your own "
+            "arrays of users to data.with_arrays or, for minibatches, index them by data.user_rows."
         ) from error
 
 
@@ -58,13 +58,11 @@ def check_users_are_apart(analysis: ModelAnalysis, purpose: str) -> None:
     user_axes[_BY_USER] = 0
     for site, site_arguments in arguments.items():
         is_of_items = site in analysis.row_axes and analysis.row_axes[site].side == "item"
+        is_checked = site in analysis.sites or site in analysis.factorizations  # a factor is itself a sum
         for name, argument in site_arguments.items():
             is_shared = is_of_items or (site == analysis.structure.observed and name == "item_factors")
             for source, use in argument.uses.items():
-                is_summed = (
-                    site in (*analysis.sites, *analysis.factorizations)
-                    and user_axes.get(source) in use.summed_axes
-                )
+                is_summed = is_checked and user_axes.get(source) in use.summed_axes
                 if is_shared or is_summed:
                     what = source.strip() if source in (_ROWS, _BY_USER) else repr(source)
                     raise InputError(

@@ -24,7 +24,7 @@ _MOST_TILES = 4096
 
 
 class Batches(NamedTuple):
-    """Axis 0 of every array is the batch. What is known of the items is left out, as it is the same in all."""
+    """Axis 0 of every array is the batch. The items' side data is left out, as all batches share it."""
 
     data: ModelData
     weights: jax.Array  # For each user the number of batches, and 0 for the row that fills a short batch.

@@ -17,6 +17,8 @@ from probrec.distributions.traces import Params
 from probrec.inference import first_factors
 from probrec.inference.first_factors import FirstFactors
 from probrec.inference.svi.analysis import ModelAnalysis
+from probrec.inference.svi.dependence import Use
+from probrec.inference.svi.guide import Site
 from probrec.inference.svi.guide_params import loosely_at
 from probrec.inference.svi.imitation import Imitated, Imitation, Target, unconstrained_shape
 from probrec.inference.svi.joint_matrix import Argument, JointMatrix
@@ -25,6 +27,7 @@ from probrec.sparse.csr import as_ones, with_data
 
 _IMITATION_STEPS = 40
 _NOISE = 0.01
+_SCALE_OF_LOGS = 0.1
 _LOGIT_SLOPE = 4.0  # near ½, a chance moves its logit by this much
 _MAX_UNEXPLAINED = 0.7  # of the factors' variance, in a good start
 
@@ -54,8 +57,8 @@ class FactorStart:
     def __init__(self, analysis: ModelAnalysis) -> None:
         self._analysis = analysis
         self._joint = JointMatrix(analysis)
-        self.is_positive = not all(analysis.is_signed)
-        self._imitation = Imitation(analysis, self.is_positive)
+        self._is_positive = not all(analysis.is_signed)
+        self._imitation = Imitation(analysis, self._is_positive)
         own_sites = {argument: self._own_site(argument) for argument in self._joint.places}
         self._is_direct = all(own_sites.values()) and self._joint.side_width in (None, analysis.main.width)
         if not self._is_direct and issubclass(analysis.main.kind, CountLikelihood):
@@ -68,18 +71,15 @@ class FactorStart:
         first = self._first_factors(min(self._joint.side_width or n_free, n_free), rng)
         factors = {argument: self._factors_for(argument, first) for argument in self._joint.places}
         sites, scaled = self._sites_of_factors(factors)
-        start = Start(sites, {}, first.seed, frozenset(), scaled if self.is_positive else {})
-        if not self._is_direct:
-            start = self._imitated(start, factors, rng)
-        # Signed factors would take up the mean and the biases, if those did not come first.
-        return replace(start, held=frozenset()) if self.is_positive else start
+        start = Start(sites, {}, first.seed, scaled=scaled if self._is_positive else {})
+        return start if self._is_direct else self._imitated(start, factors, rng)
 
     # The factors
 
     def _first_factors(self, n_factors: int, rng: np.random.Generator) -> FirstFactors:
         analysis = self._analysis
         is_of_ratings = analysis.structure.is_observed_only
-        if self.is_positive:
+        if self._is_positive:
             if not (is_of_ratings or self._joint.has_other_matrices):
                 return first_factors.positive_factors(analysis.rows, n_factors, rng)
             counts = self._joint.counts()
@@ -99,7 +99,7 @@ class FactorStart:
         return first_factors.signed_factors(self._joint.around(uses), n_factors, rng)
 
     def _factors_for(self, argument: Argument, first: FirstFactors) -> Marginal:
-        """1 × the argument's rows × its free columns. If those are more than the factors, the factors repeat."""
+        """1 × the argument's rows × its free columns. The factors repeat if those are more."""
         place = self._joint.places[argument]
         factors = first.left if place.is_left else first.right
         n_factors = factors.shape[2]
@@ -121,26 +121,12 @@ class FactorStart:
         for argument, q in factors.items():
             for name, use in self._analysis.terms[argument.site].arguments[argument.name].uses.items():
                 site = self._analysis.sites[name]
-                if site.shape[-2:] == q.shape[1:] and (use.axes[0].site_axis != len(site.shape) - 1):
-                    guess = type(q)(*(np.broadcast_to(x, (1, *site.shape)) for x in q.parameters.values()))
-                elif site.shape == q.shape[:0:-1] and use.axes[0].site_axis == 1:
-                    guess = type(q)(*(x.mT for x in q.parameters.values()))
-                else:
-                    continue
-                is_itself = name == self._own_site(argument)
-                if isinstance(guess, Gamma) and site.family == "dirichlet":
-                    guess = Dirichlet(guess.concentration)
-                elif isinstance(guess, Gamma) and site.family == "normal":
-                    is_log = not (is_itself or (use.is_linear and not use.is_exp))
-                    logs = Normal(np.log(guess.mean), np.full(guess.shape, 0.1, np.float32))
-                    guess = logs if is_log else loosely_at(site, guess.mean[0])
-                    if not is_log:
-                        sites[name] = guess
-                        continue
-                elif site.family == "transformed" or site.is_positive != isinstance(guess, Gamma):
+                guess = _first_guess(site, use, q)
+                if guess is None:
                     continue
                 sites[name] = guess
-                scaled[name] = 1 if self._joint.places[argument].is_left else -1
+                if not (site.family == "normal" and _is_plain(use)):  # scaling would have to keep its sign
+                    scaled[name] = 1 if self._joint.places[argument].is_left else -1
         return sites, scaled
 
     # Imitation
@@ -190,7 +176,7 @@ class FactorStart:
         values = np.zeros((factors.shape[1], len(is_free)), np.float32)
         values[:, is_free] = self._imitation.compared(factors.mean[0])
         is_bias = self._is_free(argument) & ~is_free
-        if not (self.is_positive and is_bias.any()):
+        if not (self._is_positive and is_bias.any()):
             return Target(values, is_free)
 
         # A positive bias starts with an even share of its row's counts.
@@ -214,7 +200,8 @@ class FactorStart:
             name: self._at(name, np.asarray(x), guess.sites.get(name)) for name, x in found.sites.items()
         }
         moved = {name for name, x in found.unconstrained.items() if (x != unconstrained[name]).any()}
-        held = frozenset({*guess.sites, *moved})
+        # Signed factors would take up the mean and the biases, if those did not come first.
+        held = frozenset(() if self._is_positive else {*guess.sites, *moved})
         notes = self._notes(found, targets)
         return replace(guess, sites=sites, weights=found.weights, held=held, notes=notes)
 
@@ -238,3 +225,29 @@ class FactorStart:
             if not errors.var(0).sum() <= _MAX_UNEXPLAINED * wanted.var(0).sum():
                 notes.append(f"the {name} could not be started well, so the fit may be poor: try init=")
         return tuple(notes)
+
+
+def _first_guess(site: Site, use: Use, factors: Marginal) -> Marginal | None:
+    """The factors as a value of this site, if it is of their shape. A Normal site may be their log."""
+    arrays = factors.parameters.values()
+    has_rows_last = use.axes[0].site_axis == len(site.shape) - 1
+    if has_rows_last and site.shape == factors.shape[:0:-1]:
+        guess = type(factors)(*(array.mT for array in arrays))
+    elif not has_rows_last and site.shape[-2:] == factors.shape[1:]:
+        guess = type(factors)(*(np.broadcast_to(array, (1, *site.shape)) for array in arrays))
+    else:
+        return None
+
+    if not isinstance(guess, Gamma):
+        return guess if site.family == "normal" else None
+    if site.family == "dirichlet":
+        return Dirichlet(guess.concentration)
+    if site.family == "normal" and _is_plain(use):
+        return loosely_at(site, guess.mean[0])
+    if site.family == "normal":
+        return Normal(np.log(guess.mean), np.full(guess.shape, _SCALE_OF_LOGS, np.float32))
+    return guess if site.is_positive else None
+
+
+def _is_plain(use: Use) -> bool:
+    return use.is_linear and not use.is_exp

@@ -1,4 +1,4 @@
-"""Where SVI starts: at the user's `init`, at the end of a hand-written engine's warm-up, or at plain factors."""
+"""Where SVI starts: at the user's `init`, at a hand-written engine's warm-up, or at plain factors."""
 
 from collections.abc import Mapping
 from typing import Protocol, TypeVar, runtime_checkable

@@ -11,7 +11,7 @@ import numpy as np
 from probrec.data.interactions import Interactions
 from probrec.distributions.traces import ModelFunction, Params
 from probrec.errors import InputError, check_choice
-from probrec.evaluation.validation import validation_parts
+from probrec.evaluation.validation import split_pairs
 from probrec.inference import nuts
 from probrec.inference.engine import FactorEngine
 from probrec.inference.options import FitOptions
@@ -83,7 +83,7 @@ class DeclaredModel(Model):
         raise NotImplementedError
 
     def svi_start(self, data: Interactions) -> SomeEngine | None:
-        """An engine with the same sites, whose warm-up starts SVI. With none, SVI starts from plain factors."""
+        """An engine with the same sites, whose warm-up starts SVI. With none, plain factors do."""
         if "cavi" not in usable_engines(self):
             return None
         return self.coordinate_ascent(data)
@@ -112,7 +112,7 @@ class DeclaredModel(Model):
     # What they give
 
     def result(self, posterior: Posterior, structure: Structure, is_conjugate: bool) -> FactorPosterior:
-        """For expected counts. `is_conjugate` says that the model's hand-written updates hold for this posterior."""
+        """For expected counts. `is_conjugate` says that the model's hand-written updates hold for it."""
         scorer = mean_scorer(posterior, structure)
         return CountFactors(scorer, structure, posterior=posterior, words=self.word_site(posterior))
 
@@ -189,8 +189,8 @@ def _analysis(model: DeclaredModel, data: Interactions, guide: Guide = None) -> 
     analysis = ModelAnalysis(model, data, own_guide=guide if is_function(guide) else None)
     if analysis.structure.is_observed_only != model.predicts_ratings:
         raise InputError(
-            f"{type(model).__name__} must set predicts_ratings = {analysis.structure.is_observed_only}, as its "
-            "likelihood is of the stored pairs alone if it predicts ratings, and of all the pairs if not."
+            f"{type(model).__name__} must set predicts_ratings = {analysis.structure.is_observed_only}. "
+            "A model predicts ratings just if its likelihood is of the stored pairs alone."
         )
     return analysis
 
@@ -222,9 +222,9 @@ def _run_svi(model: DeclaredModel, data: Interactions, options: FitOptions) -> T
 
 def _steps_before_overfitting(model: DeclaredModel, data: Interactions, options: FitOptions) -> int:
     """An autoencoder's ELBO goes on rising long after its lists have begun to get worse."""
-    train, validation = validation_parts(data, options.seed)
+    train, validation = split_pairs(data, options.seed)
     trial_options = replace(options, validation=validation, chains=1, checkpoint=None)
-    trial = _run_svi(model, replace(train, text=data.text), trial_options)
+    trial = _run_svi(model, train, trial_options)
     return math.ceil(_STEPS_PAST_BEST * len(trial.objective[0]))
 
 

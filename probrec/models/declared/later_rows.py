@@ -11,6 +11,7 @@ from probrec.data.interactions import Interactions
 from probrec.data.model_data import ModelData, to_device
 from probrec.data.requests import Request
 from probrec.distributions.traces import ModelFunction
+from probrec.errors import InputError
 from probrec.inference.svi.analysis import ModelAnalysis
 from probrec.inference.svi.apart import check_users_are_apart, needing_all_users
 from probrec.inference.svi.batches import in_batches, in_round_shapes
@@ -112,4 +113,15 @@ def updated_posterior(
     with needing_all_users("for more users or items"):
         analysis = ModelAnalysis(model, data, model_data, guide if is_function(guide) else None)
         steps = LocalSteps(analysis, tuple(changes), result.posterior, guide)
+    _check_users_can_move(analysis)
     return steps.run(result.posterior, analysis.data, changes)
+
+
+def _check_users_can_move(analysis: ModelAnalysis) -> None:
+    """Steps are taken for the users' sites alone, so anything else of their size would stay as it was."""
+    shapes = {name: [site.shape] for name, site in analysis.sites.items() if name not in analysis.row_axes}
+    for name, weights in analysis.weight_shapes.items():
+        shapes[name] = [array.shape for array in jax.tree.leaves(weights)]
+    for name in shapes:
+        if any(shape[:1] == (analysis.data.n_users,) for shape in shapes[name]):
+            raise InputError(f"{name!r} seems to have a row for each user, which only a refit can update.")

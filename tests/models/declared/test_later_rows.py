@@ -114,6 +114,21 @@ def test_models_that_need_all_their_users_refuse_new_ones(small):
             fit.recommend(history=[0, 1])
 
 
+@pytest.mark.slow
+def test_users_that_are_parameters_are_updated_by_a_refit(rated):
+    def model(data):
+        theta = numpyro.param("theta", jnp.zeros((data.n_users, 2)))
+        likelihood = pr.GaussianFactorization(theta, data.item_arrays["x"], 2.0)
+        numpyro.sample("ratings", likelihood, obs=data.counts)
+            "ratings", pr.GaussianFactorization(theta, data.item_arrays["x"], 2.0), obs=data.counts
+        )
+
+    fit = pr.fit(model, rated.with_arrays(items={"x": FEATURES}), steps=2)
+    assert "by a refit" in fit.update(rows_of({0: {0: 4.5, 1: 4.5}})).training.notes[-1]
+    with pytest.raises(pr.InputError, match="'theta' has another shape"):
+        fit.recommend(history={0: 4.5})
+
+
 @cache
 def social_fit():
     data, influence = example("social_pf").with_planted_friends(planted()[0], np.random.default_rng(0))
