@@ -19,12 +19,12 @@ FACTORS = 50
 def ctpf(data, by_length=True):
     words = data.item_arrays["words"]
     length = (1 + words.sum(axis=1)[:, None]) / words.sum(axis=1).mean() if by_length else 1.0
-    factors = dist.Gamma(0.3, 0.3).expand([FACTORS]).to_event(1)
+    factors = dist.Gamma(0.1, 1.0).expand([FACTORS]).to_event(1)
     with numpyro.plate("word", words.shape[1]):
         topics = numpyro.sample("topics", factors)
     with numpyro.plate("item", data.n_items):
         theta = numpyro.sample("theta", factors)
-        offsets = numpyro.sample("offsets", factors)
+        offsets = numpyro.sample("offsets", dist.Gamma(0.1, 10.0).expand([FACTORS]).to_event(1))
         numpyro.sample("words", pr.PoissonFactorization(length * theta, topics), obs=words)
     with numpyro.plate("user", data.n_users):
         eta = numpyro.sample("eta", factors)
@@ -34,7 +34,7 @@ def ctpf(data, by_length=True):
 def study(data, seed=0):
     train, test = pr.split(data.binary(), by="item", seed=seed)
     models = {"variant": ctpf, "no length": partial(ctpf, by_length=False), "ctmp": pr.models.CTMP(FACTORS)}
-    fits = {name: pr.fit(model, train, chains=2) for name, model in models.items()}
+    fits = {name: pr.fit(model, train, chains=4) for name, model in models.items()}
     scores = {name: pr.evaluate(fit, test, metrics="ndcg", by_group=True) for name, fit in fits.items()}
     return {name: figures["cold/ndcg@10"] for name, figures in scores.items()}
 

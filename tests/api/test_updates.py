@@ -195,6 +195,7 @@ def test_a_refit_is_the_first_fit_again(tmp_path):
         pr.load(tmp_path / "model").update(new, refit=True)
 
 
+@pytest.mark.slow
 def test_a_refit_keeps_the_guide(tmp_path):
     rows, model = planted()[0].to_frame(), HPF(2, hierarchical=False)
     pr.fit(model, pr.read(rows[:900]), guide=AutoNormal, steps=2, chains=1).save(tmp_path / "model")
@@ -225,6 +226,7 @@ def test_a_fit_pickles_after_a_history(shop_fit):
     pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(shop_fit)).recommend(history=["sku1"]), lists)
 
 
+@pytest.mark.slow
 def test_two_updates_at_once_are_both_kept(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     pr.fit(Popular(), pr.read(b"user,item\na,x\n")).save("model")

@@ -152,6 +152,7 @@ def test_a_site_inside_a_custom_family_is_not_taken_for_conjugate(small):
     jax.eval_shape(check)
 
 
+@pytest.mark.slow
 def test_overdispersion_is_recovered_and_saved(tmp_path):
     rng = np.random.default_rng(0)
     theta, beta = gamma_factors(200, 100)

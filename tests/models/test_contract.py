@@ -20,7 +20,11 @@ CASES["bernoulli"] = pr.models.HPF(likelihood="bernoulli"), {"chains": 2}
 CASES["function"] = partial(variants.conjugate, k=6), {"chains": 2}
 
 
-@pytest.mark.parametrize("case", CASES)
+# Each trains a network for hundreds of updates, and then again for the same seed.
+SLOW = "profile-dnn", "neumf", "skip-gram", "text-autoencoder", "convmf"
+
+
+@pytest.mark.parametrize("case", [pytest.param(x, marks=[pytest.mark.slow] * (x in SLOW)) for x in CASES])
 def test_the_contract(case):
     class Suite(Contract):
         model, options = CASES[case]

@@ -120,8 +120,6 @@ def test_users_that_are_parameters_are_updated_by_a_refit(rated):
         theta = numpyro.param("theta", jnp.zeros((data.n_users, 2)))
         likelihood = pr.GaussianFactorization(theta, data.item_arrays["x"], 2.0)
         numpyro.sample("ratings", likelihood, obs=data.counts)
-            "ratings", pr.GaussianFactorization(theta, data.item_arrays["x"], 2.0), obs=data.counts
-        )
 
     fit = pr.fit(model, rated.with_arrays(items={"x": FEATURES}), steps=2)
     assert "by a refit" in fit.update(rows_of({0: {0: 4.5, 1: 4.5}})).training.notes[-1]

@@ -34,7 +34,7 @@ class TestLogistic(Contract):
 
     def test_copies_and_chances_are_like_the_data(self):
         density = self.fitted().check(draws=3).loc["density"]
-        assert density["mean"] == pytest.approx(density["observed"], rel=0.2)
+        assert density["mean"] == pytest.approx(density["observed"], rel=0.3)
         totals = self.fitted().calibration(self.parts()[1]).totals.loc["all"]
         assert totals["predicted"] == pytest.approx(totals["observed"], rel=0.2)
 

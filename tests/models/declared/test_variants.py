@@ -53,6 +53,7 @@ def test_prior_draws_of_a_function_that_holds_its_own_features(small, tmp_path):
     np.testing.assert_allclose(prior, fit.posterior["scale"].mean * [1, 20], rtol=0.05)
 
 
+@pytest.mark.slow
 def test_a_log_normal_guide_ranks_as_well_as_ours(shop):
     ours = pr.fit(HPF(8), shop[0], chains=1)
     theirs = pr.fit(HPF(8), shop[0], chains=1, guide=AutoNormal)

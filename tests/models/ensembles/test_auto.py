@@ -36,6 +36,7 @@ def test_auto_leaves_out_what_would_overrun(clock):
     assert "no time for ease" in str(pr.fit(Auto(60, ["popular", "ease"]), wide))
 
 
+@pytest.mark.slow
 def test_auto_on_ratings_both_ranks_and_predicts(clock, tmp_path):
     train, test = planted(ratings=True)
     pr.fit(Auto(6, "mf,ease"), train).save(tmp_path / "model")

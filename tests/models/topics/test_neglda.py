@@ -219,6 +219,7 @@ class CloseTopics(NegLDA):
         numpyro.factor("closeness", -jnp.square(gap).sum())
 
 
+@pytest.mark.slow
 def test_svi_fits_a_subclass_as_it_is_declared(small):
     fit = pr.fit(WithLevel(3), small, chains=1, steps=5)
     assert fit.training.method == "svi"
