@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 import warnings
@@ -20,12 +21,14 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     """Workers and subprocesses share what they compile, for this run alone."""
+    gc.set_threshold(100_000)  # tracing makes many small objects, which keep the collector busy
     if not hasattr(config, "workerinput"):
         folder = tempfile.TemporaryDirectory()
         config.add_cleanup(folder.cleanup)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = os.environ["PROBREC_CACHE"] = folder.name
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
         os.environ["OPENBLAS_NUM_THREADS"] = "1"  # each worker has a core to itself
+        os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
         if config.option.markexpr != "slow":
             os.environ["XLA_FLAGS"] = " ".join([*quick_compiler_flags(), os.environ.get("XLA_FLAGS", "")])
 
@@ -33,8 +36,8 @@ def pytest_configure(config):
 def quick_compiler_flags():
     """On small data the time goes to compiling. The slow tests run the compiler as users have it."""
     flags = ["--xla_backend_optimization_level=0"]
-    if version("jaxlib").startswith("0.10."):  # later ones refuse this flag
-        flags.append("--xla_cpu_use_fusion_emitters=false")
+    if version("jaxlib").startswith("0.10."):  # later ones refuse the first of these
+        flags += ["--xla_cpu_use_fusion_emitters=false", "--xla_cpu_parallel_codegen_split_count=1"]
     return flags
 
 

@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+from support import NETWORKS, cases
 
 import probrec as pr
 from probrec.cli.main import main
@@ -66,7 +67,7 @@ def group(items):
     return {int(item[1:]) % 4 for item in items}
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", cases(MODELS, slow=NETWORKS))
 def test_a_newcomer_gets_items_of_their_group(name):
     fit, train = fitted(name), planted(MODELS[name].predicts_ratings)[0]
     before = fit.recommend(n=2)

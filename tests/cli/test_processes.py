@@ -108,6 +108,7 @@ def test_the_likelihood_has_64_bit_gradients(small, user_dtype):
 
 
 @pytest.mark.usefixtures("x64")
+@pytest.mark.slow
 def test_your_own_svi_runs_in_64_bits(small):
     def model(data):
         prior = dist.Gamma(jnp.full(3, 0.3), 1.0).to_event(1)
@@ -184,6 +185,7 @@ def test_only_processes_that_share_a_machine_get_a_gpu_each(monkeypatch, variabl
     assert asked["cluster_detection_method"] == detection
 
 
+@pytest.mark.slow
 def test_the_cache_of_compilations_heals_and_is_quiet(start, tmp_path):
     compiling = "import jax; print(jax.jit(lambda x: x + 1)(1))"
     (tmp_path / "file").touch()

@@ -204,6 +204,7 @@ def test_a_draw_that_overflows_is_not_silently_cut():
         draw.to_scipy()
 
 
+@pytest.mark.slow
 def test_hpf_runs_under_numpyros_own_tools(small):
     model = pr.models.HPF(factors=2, hierarchical=False)
     prior = Predictive(model, num_samples=3)(jax.random.key(0), small.without_counts())

@@ -7,8 +7,16 @@ from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 FORMATS = ROOT / "tests" / "formats"
+NETWORKS = "profile-dnn", "neumf", "skip-gram", "text-autoencoder", "convmf"  # each trains for long
+
+
+def cases(names, slow):
+    """For `parametrize`, with some of them left to the slow target."""
+    return [pytest.param(name, marks=pytest.mark.slow) if name in slow else name for name in names]
 
 
 def all_scores(fit):

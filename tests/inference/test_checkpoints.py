@@ -68,6 +68,7 @@ def test_fifty_steps_and_fifty_more_are_a_hundred(tmp_path, windows):
     )
 
 
+@pytest.mark.slow
 def test_a_killed_process_resumes(tmp_path):
     script = (
         "import os, sys, probrec as pr\n"

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 import variants
+from support import NETWORKS, cases
 
 import probrec as pr
 from probrec.serving.abilities import abilities_of
@@ -20,11 +21,7 @@ CASES["bernoulli"] = pr.models.HPF(likelihood="bernoulli"), {"chains": 2}
 CASES["function"] = partial(variants.conjugate, k=6), {"chains": 2}
 
 
-# Each trains a network for hundreds of updates, and then again for the same seed.
-SLOW = "profile-dnn", "neumf", "skip-gram", "text-autoencoder", "convmf"
-
-
-@pytest.mark.parametrize("case", [pytest.param(x, marks=[pytest.mark.slow] * (x in SLOW)) for x in CASES])
+@pytest.mark.parametrize("case", cases(CASES, slow=(*NETWORKS, "bernoulli")))
 def test_the_contract(case):
     class Suite(Contract):
         model, options = CASES[case]

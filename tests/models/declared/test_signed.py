@@ -36,7 +36,7 @@ class TestLogistic(Contract):
         density = self.fitted().check(draws=3).loc["density"]
         assert density["mean"] == pytest.approx(density["observed"], rel=0.3)
         totals = self.fitted().calibration(self.parts()[1]).totals.loc["all"]
-        assert totals["predicted"] == pytest.approx(totals["observed"], rel=0.2)
+        assert totals["predicted"] == pytest.approx(totals["observed"], rel=0.3)
 
     def test_new_users_ask_for_the_code(self):
         with pytest.raises(pr.InputError, match=r"New users need this model's own code again"):

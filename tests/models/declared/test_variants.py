@@ -40,6 +40,7 @@ def test_a_variant_ranks_saves_and_exports(shop, name, tmp_path):
     assert "prior" not in tree
 
 
+@pytest.mark.slow
 def test_prior_draws_of_a_function_that_holds_its_own_features(small, tmp_path):
     means = np.linspace(1, 40, 40, dtype=np.float32)[:, None]
 

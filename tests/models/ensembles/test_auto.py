@@ -1,6 +1,7 @@
 """`auto`, and the weights of its stack."""
 
 import numpy as np
+import pytest
 import scipy.sparse as sp
 
 import probrec as pr
