@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 from numpyro import handlers
-from numpyro.distributions import biject_to
+from numpyro.distributions import biject_to, constraints
 
 from probrec.data.interactions import Interactions
 from probrec.data.model_data import ModelData
@@ -142,6 +142,9 @@ class ModelAnalysis:
     ) -> tuple[dict[str, list[jax.Array]], jax.Array]:
         sites = {name: biject_to(self.sites[name].support)(value) for name, value in unconstrained.items()}
         trace = self.run(sites, data, jax.random.key(0))
+        if self.weight_shapes and not issubclass(self.main.kind, CountLikelihood):
+            weights = {name: _jumbled(trace[name]) for name in self.weight_shapes}
+            trace = self.run(sites | weights, data, jax.random.key(0))
         is_signed = {
             site: [(getattr(trace[site]["fn"], argument) < 0).any() for argument in ARGUMENTS]
             for site in self.factorizations
@@ -255,6 +258,18 @@ def negative_factors(likelihood: type[FactorLikelihood], argument: str) -> Input
         f"The {argument} of {likelihood.__name__} can be negative, and so can its rates. Take their exp, or "
         "use Factorization or GaussianFactorization, which take signed factors."
     )
+
+
+def _jumbled(param: Message) -> jax.Array:
+    """Other values within its constraint. Its first ones, such as zeros, may hide that it can be negative."""
+    transform = biject_to(param["kwargs"].get("constraint", constraints.real))
+
+    def jumble(array: jax.Array) -> jax.Array:
+        unconstrained = transform.inv(array)
+        noise = np.random.default_rng(0).standard_normal(jnp.shape(unconstrained), np.float32)
+        return transform(unconstrained + noise)
+
+    return jax.tree.map(jumble, param["value"])
 
 
 def _describe(message: Message, draws: Values) -> Observed:
