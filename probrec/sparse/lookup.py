@@ -22,8 +22,8 @@ class Lookup(NamedTuple):
         longest_row = int(np.diff(matrix.indptr).max(initial=0))
         on_host = (
             matrix.indptr.astype(np.int32),
-            np.append(matrix.indices, 0).astype(np.int32),
-            np.append(matrix.data, 0).astype(np.float32),
+            np.pad(matrix.indices, (0, 1)).astype(np.int32),
+            np.pad(matrix.data, (0, 1)).astype(np.float32),
             np.int32(longest_row.bit_length()),
         )
         return cls(*jax.device_put(on_host))

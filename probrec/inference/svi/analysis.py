@@ -113,7 +113,7 @@ class ModelAnalysis:
         """Run the model at values far and wide, and refuse what its likelihood cannot describe."""
         values = np.unique(self.rows.matrix.data) if issubclass(self.main.kind, Factorization) else np.ones(0)
         if not self.structure.is_observed_only:
-            values = np.append(values, 0)
+            values = np.pad(values, (0, 1))
         rng = np.random.default_rng(0)
         shapes = {
             name: biject_to(site.support).inverse_shape(site.shape) for name, site in self.sites.items()
