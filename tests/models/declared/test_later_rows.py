@@ -161,6 +161,29 @@ def test_a_new_user_follows_the_friend_whose_items_they_have():
     assert set(fit.update(linked, refit=False).recommend(500, n=2)["item"]) == set(of_friend[-2:])
 
 
+@pytest.mark.slow
+def test_an_extra_rate_agrees_with_nuts():
+    rng = np.random.default_rng(0)
+    own = rng.poisson(rng.gamma(2, 0.5, (6, 1)) * rng.gamma(2, 0.5, 40))
+    friends = sp.csr_array(np.eye(6, k=-3))
+    counts = own + rng.poisson(1.5 * friends @ own)
+    data = pr.Interactions.from_sparse(counts, feedback="counts").with_arrays(users={"friends": friends})
+
+    def model(data):
+        extra = data.sparse_rate("friends")
+        influence = numpyro.sample("influence", dist.Gamma(1.0, 1.0).expand([extra.n_links]).to_event(1))
+        beta = numpyro.sample("beta", dist.Gamma(2.0, 2.0).expand([data.n_items, 1]).to_event(2))
+        theta = numpyro.sample("theta", dist.Gamma(2.0, 2.0).expand([data.n_users, 1]).to_event(2))
+        likelihood = pr.PoissonFactorization(theta, beta, extra=extra.weighted(influence))
+        numpyro.sample("counts", likelihood, obs=data.counts)
+
+    sampled = pr.fit(model, data, method="nuts", chains=1)
+    fitted = pr.fit(model, data, chains=1, steps=200)
+    influences = [fit.posterior["influence"].mean.mean(0) for fit in (fitted, sampled)]
+    np.testing.assert_allclose(*influences, atol=0.15)
+    assert np.abs(all_scores(fitted) - all_scores(sampled)).sum() < 0.06 * all_scores(sampled).sum()
+
+
 def by_period(data):
     """Nothing ties a user's periods together, so their scores follow the last alone."""
     with numpyro.plate("item", data.n_items):
