@@ -106,9 +106,7 @@ def fitted_likelihood(result: FactorPosterior, simulator: Simulator | None) -> L
             name: float(result.posterior[x].mean.mean()) for name, x in sites.items() if x in result.posterior
         }
         return partial(built_in, **means)  # type: ignore[arg-type]
-    if structure.likelihood != Factorization.kind:
-        return None
-    if simulator is None:
+    if structure.likelihood != Factorization.kind or simulator is None:
         return None
 
     def posterior_mean(message: Message) -> np.ndarray:

@@ -9,7 +9,7 @@ from probrec.data.interactions import Interactions
 from probrec.inference.hpf_ascent import default_start
 from probrec.serving.posterior import Gamma, Marginal, Normal, marginal
 from probrec.serving.scorers import FactorScorer
-from probrec.sparse.csr import as_ones, entry_rows, with_data
+from probrec.sparse.csr import entry_rows, with_data
 
 _POWER_STEPS = 1
 _BIAS_SHRINKAGE = 10.0  # in ratings
@@ -85,7 +85,7 @@ def without_biases(ratings: sp.csr_array) -> sp.csr_array:
     for owners in (ratings.indices, entry_rows(ratings)):
         biases = np.bincount(owners, residuals) / (np.bincount(owners) + _BIAS_SHRINKAGE)
         residuals = residuals - biases[owners]
-    return with_data(as_ones(ratings), residuals.astype(np.float32))
+    return with_data(ratings, residuals.astype(np.float32))
 
 
 def _orthonormal(vectors: np.ndarray) -> np.ndarray:

@@ -86,21 +86,25 @@ def _divide_or_zero(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarra
     return np.divide(numerator, denominator, out=np.zeros_like(numerator), where=denominator > 0)
 
 
-def overlap_cosines(matrix: sp.csr_array, shrinkage: float) -> Callable[[np.ndarray], sp.csr_array]:
-    """A function from a block of rows to their cosines as 0/1 vectors, which stay sparse."""
-    ones = as_ones(matrix)
-    transposed = ones.T.tocsr()
-    norms = np.sqrt(np.diff(matrix.indptr), dtype=np.float32)
+class OverlapCosines:
+    """The cosines of any rows with those of `matrix`, as 0/1 vectors. They stay sparse."""
 
-    def cosines(rows: np.ndarray) -> sp.csr_array:
-        block = ones[rows] @ transposed
-        if shrinkage:
-            block.data *= block.data / (block.data + np.float32(shrinkage))
-        row_norms = np.repeat(norms[rows], np.diff(block.indptr))
-        block.data /= row_norms * norms[block.indices]
-        return block
+    def __init__(self, matrix: sp.csr_array, shrinkage: float) -> None:
+        self._transposed = as_ones(matrix).T.tocsr()
+        self._norms = _norms_as_ones(matrix)
+        self._shrinkage = np.float32(shrinkage)
 
-    return cosines
+    def __call__(self, rows: sp.csr_array) -> sp.csr_array:
+        cosines = as_ones(rows) @ self._transposed
+        if self._shrinkage:
+            cosines.data *= cosines.data / (cosines.data + self._shrinkage)
+        row_norms = np.repeat(_norms_as_ones(rows), np.diff(cosines.indptr))
+        cosines.data /= row_norms * self._norms[cosines.indices]
+        return cosines
+
+
+def _norms_as_ones(matrix: sp.csr_array) -> np.ndarray:
+    return np.sqrt(np.diff(matrix.indptr), dtype=np.float32)
 
 
 def overlap_blocks(matrix: sp.csr_array) -> list[np.ndarray]:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro
 from numpyro import handlers
 from numpyro.distributions import biject_to, constraints
 
@@ -26,7 +25,7 @@ from probrec.distributions.traces import (
 )
 from probrec.errors import InputError
 from probrec.inference.svi.elbo import Objective
-from probrec.inference.svi.guide import AutoConjugate, placeholder
+from probrec.inference.svi.guide import AutoConjugate, trace_at
 from probrec.inference.svi.rows import RowAxis, find_row_axes
 from probrec.inference.svi.terms import Term
 from probrec.serving.links import MEAN_CURVE, SCORE_GRID
@@ -93,10 +92,7 @@ class ModelAnalysis:
         return f"{self.structure.observed}.{argument}"
 
     def run(self, values: Values, data: ModelData, key: jax.Array) -> Trace:
-        """The model with these values for some sites and parameters, and ones for the other sites."""
-        model = handlers.substitute(handlers.seed(self.model, key), substitute_fn=placeholder)
-        with numpyro.validation_enabled(False):
-            return handlers.trace(handlers.substitute(model, values)).get_trace(data)
+        return trace_at(partial(self.model, data), values, key)
 
     @cached_property
     def is_signed(self) -> tuple[bool, ...]:

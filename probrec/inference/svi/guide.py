@@ -12,7 +12,7 @@ import numpyro.distributions as dist
 from numpyro import handlers
 from numpyro.distributions import biject_to, constraints
 
-from probrec.distributions.traces import Message, Params, Trace, Values, is_latent, run_abstractly
+from probrec.distributions.traces import Message, Params, Program, Trace, Values, is_latent, run_abstractly
 from probrec.errors import InputError
 from probrec.inference.svi.dependence import find_dependence
 from probrec.inference.svi.distributions import QuickDirichlet, QuickGamma, unwrap
@@ -67,9 +67,8 @@ class AutoConjugate:
             return
 
         def run(values: Values) -> Trace:
-            model = handlers.substitute(handlers.seed(self.model, 0), substitute_fn=placeholder)
-            with handlers.block(), numpyro.validation_enabled(False):
-                return handlers.trace(handlers.substitute(model, values)).get_trace(*args, **kwargs)
+            with handlers.block():
+                return trace_at(lambda: self.model(*args, **kwargs), values)
 
         def latent_sites() -> dict[str, Site]:
             trace = run({})
@@ -103,8 +102,14 @@ def site_of(name: str) -> str:
 # Reading the model
 
 
-def placeholder(message: Message) -> jax.Array | None:
-    """For `handlers.substitute`, where the latent sites' values do not matter."""
+def trace_at(program: Program, values: Values, key: jax.Array | int = 0) -> Trace:
+    """With these values for some sites and parameters, and ones for the other latent sites."""
+    with_ones = handlers.substitute(handlers.seed(program, key), substitute_fn=_placeholder)
+    with numpyro.validation_enabled(False):
+        return handlers.trace(handlers.substitute(with_ones, values)).get_trace()
+
+
+def _placeholder(message: Message) -> jax.Array | None:
     return jnp.ones(message["fn"].shape()) if is_latent(message) else None
 
 

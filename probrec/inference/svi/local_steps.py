@@ -151,7 +151,7 @@ def _saved_amortised_weights(
     guide: Callable[..., object] | None, data: ModelData, posterior: Posterior
 ) -> Params | None:
     """The shapes of the guide's parameters, if it is amortised and has none for single users."""
-    if guide is None or not own_guide.is_function(guide) or not own_guide.is_amortised(guide, data):
+    if guide is None or not own_guide.is_amortised(guide, data):
         return None
     shapes = own_guide.param_shapes(guide, data)
     for name, template in shapes.items():

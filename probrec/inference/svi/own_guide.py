@@ -67,8 +67,10 @@ def is_amortised(guide: ModelFunction, data: ModelData) -> bool:
     def arrays_at(inputs: dict[str, ModelData]) -> object:
         return arrays_by_site(_trace(guide, inputs["data"]))
 
+    if not is_function(guide):
+        return False
     dependences = find_dependence(arrays_at, {"data": replace(data, batch_rows=None)})
-    return is_function(guide) and bool(sites_behind(jax.tree.leaves(dependences)))
+    return bool(sites_behind(jax.tree.leaves(dependences)))
 
 
 def posterior_of(analysis: ModelAnalysis, guide: ModelFunction, params: Params) -> Posterior:

@@ -52,7 +52,7 @@ class FoldIn:
         if result.n_chains > 2 * _MAX_CHAINS:
             kept = np.linspace(0, result.n_chains - 1, _MAX_CHAINS).astype(int)
             self._posterior = {site: q.chains(kept) for site, q in result.posterior.items()}
-        self._requests = [Request(*request) for request in result.structure.reads]
+        self._requests = result.side_data_read
         self._whole = trained.without_counts()
         self._item_totals = trained.matrix.sum(axis=0).astype(np.float32)
         self._steps: dict[tuple[int, ...], LocalSteps] = {}

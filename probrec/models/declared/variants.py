@@ -7,9 +7,7 @@ from typing import NamedTuple, Self, TypeAlias
 
 import jax
 import numpy as np
-import numpyro
 import scipy.sparse as sp
-from numpyro import handlers
 from numpyro.distributions import Distribution
 from numpyro.primitives import Messenger
 
@@ -18,7 +16,7 @@ from probrec.distributions.base import FactorLikelihood
 from probrec.distributions.counts import COUNT_LIKELIHOODS, NegativeBinomialFactorization
 from probrec.distributions.traces import Message, run_abstractly
 from probrec.errors import InputError, check_choice
-from probrec.inference.svi.guide import placeholder
+from probrec.inference.svi.guide import trace_at
 from probrec.models.base import Model, label
 from probrec.models.declared.base import DeclaredModel, SomeEngine
 from probrec.models.factors import Data
@@ -88,9 +86,7 @@ def _outline(function: Declaration, data: Interactions) -> Outline | None:
     model_data = replace(data.for_model(blank), value_summary=data.value_summary)
 
     def find() -> Outline | None:
-        model = handlers.substitute(handlers.seed(function, 0), substitute_fn=placeholder)
-        with numpyro.validation_enabled(False):
-            trace = handlers.trace(model).get_trace(model_data)
+        trace = trace_at(lambda: function(model_data), {})
         sites = [site for site in trace.values() if isinstance(site.get("fn"), FactorLikelihood)]
         periods = [value[-1] for value in model_data.side.values() if isinstance(value, list)]
         of_rows = [site for counts in (blank, *periods) for site in sites if site["value"] is counts]

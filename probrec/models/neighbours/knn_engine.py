@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from probrec.sparse.csr import as_ones, row_means
-from probrec.sparse.similarity import Similarities, nearest, overlap_blocks, overlap_cosines
+from probrec.sparse.similarity import OverlapCosines, Similarities, nearest, overlap_blocks
 
 _PRIOR_RATINGS = np.float32(2)  # a profile counts the row's own mean as this many ratings under each label
 
@@ -36,7 +36,8 @@ def neighbour_weights(rows: sp.csr_array, neighbourhood: Neighbourhood) -> sp.cs
     """Rows × rows: each row's similarity to its nearest neighbours."""
     count, similarity, shrinkage = neighbourhood
     if similarity == "cosine":
-        return nearest(overlap_cosines(rows, shrinkage), overlap_blocks(rows), count)
+        cosines = OverlapCosines(rows, shrinkage)
+        return nearest(lambda block: cosines(rows[block]), overlap_blocks(rows), count)
     similarities = Similarities(rows, similarity, shrinkage)
     return nearest(similarities, similarities.blocks(), count)
 

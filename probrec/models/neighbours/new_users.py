@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from probrec.serving.histories import Histories
-from probrec.sparse.csr import as_ones, entry_rows, with_data
+from probrec.sparse.csr import entry_rows, with_data
 
 
 def rows_of(histories: Histories) -> sp.csr_array:
@@ -19,26 +19,6 @@ def rows_of(histories: Histories) -> sp.csr_array:
     rows = sp.csr_array(arrays, (histories.n_users, histories.n_items))
     rows.sort_indices()
     return rows
-
-
-class CosinesToUsers:
-    """The cosines of any rows with the training users, as 0/1 vectors."""
-
-    def __init__(self, values: sp.csr_array, shrinkage: float) -> None:
-        self._transposed = as_ones(values).T.tocsr()
-        self._norms = _norms(values)
-        self._shrinkage = np.float32(shrinkage)
-
-    def __call__(self, rows: sp.csr_array) -> sp.csr_array:
-        cosines = as_ones(rows) @ self._transposed
-        if self._shrinkage:
-            cosines.data *= cosines.data / (cosines.data + self._shrinkage)
-        cosines.data /= _norms(rows)[entry_rows(cosines)] * self._norms[cosines.indices]
-        return cosines
-
-
-def _norms(rows: sp.csr_array) -> np.ndarray:
-    return np.sqrt(np.diff(rows.indptr), dtype=np.float32)
 
 
 def first_edges(rows: sp.csr_array, item_degrees: np.ndarray | None) -> sp.csr_array:

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from probrec.models.neighbours.knn_engine import Neighbourhood
-from probrec.models.neighbours.new_users import CosinesToUsers, PathsIntoGraph, first_edges, rows_of
+from probrec.models.neighbours.new_users import PathsIntoGraph, first_edges, rows_of
 from probrec.models.neighbours.scorers import GraphScorer, NeighbourScorer, NewUserWalkScorer, WalkScorer
 from probrec.serving.abilities import Change
 from probrec.serving.histories import Histories
@@ -18,7 +18,7 @@ from probrec.serving.scorers import ProductScorer
 from probrec.sparse.blocks import row_blocks
 from probrec.sparse.csr import as_ones
 from probrec.sparse.paths import edge_weights
-from probrec.sparse.similarity import nearest
+from probrec.sparse.similarity import OverlapCosines, nearest
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,8 +62,8 @@ class NearestUsers(_UserNeighbourhood):
         return self._cosines(rows)
 
     @cached_property
-    def _cosines(self) -> CosinesToUsers:
-        return CosinesToUsers(self._lists.right, self.shrinkage)
+    def _cosines(self) -> OverlapCosines:
+        return OverlapCosines(self._lists.right, self.shrinkage)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
