@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-import psutil
-
 from probrec.errors import InputError
 
 _OWN_CGROUPS = Path("/proc/self/cgroup")
@@ -42,6 +40,8 @@ _V2 = _Controller(
 
 def check_memory(size: float, what: str, instead: str) -> None:
     """Refuse `what` if it needs more bytes than are free. `instead` says what the user can do."""
+    import psutil  # it would slow the start of every command
+
     on_machine = psutil.virtual_memory().available
     in_container = min(_room_in_cgroups(), default=math.inf)
     free = min(on_machine, in_container)
