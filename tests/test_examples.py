@@ -48,7 +48,8 @@ def test_a_variant_of_the_gallery_comes_near_the_built_in_model(name):
     variant = figures["variant"]
     built_in = list(figures.values())[-1]
     assert figures.get("correlation with the planted influence", 1) > 0.6
-    assert variant < 1.3 * built_in if name.endswith("ratings") else variant > 0.75 * built_in
+    most_error = 1.3 if name == "ordinal_ratings" else 1.15
+    assert variant < most_error * built_in if name.endswith("ratings") else variant > 0.75 * built_in
 
 
 @pytest.mark.parametrize(
